@@ -1,0 +1,1 @@
+"""The hypervisor agent. Private: its interface is the `moorage-agent` command."""

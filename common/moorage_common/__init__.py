@@ -1,0 +1,1 @@
+"""What the agent and the reconciler share. Private: no module here is a public interface."""

@@ -1,0 +1,24 @@
+"""The last line of defence of both commands: no traceback reaches a user."""
+
+import os
+import sys
+from collections.abc import Callable
+
+from moorage_common.errors import MoorageError
+
+
+def run_command(program: str, command: Callable[[], object]) -> None:
+    """Run it, and turn an error into a message and exit status 1."""
+    try:
+        command()
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except MoorageError as error:
+        sys.exit(f"{program}: {error}")
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"{program}: {where}{error.strerror or error}")
+    except Exception as error:
+        if os.environ.get("MOORAGE_DEBUG"):
+            raise
+        sys.exit(f"{program}: internal error: {error!r}; set MOORAGE_DEBUG=1 for a traceback")

@@ -1,0 +1,48 @@
+"""Reading TOML configuration into typed sections."""
+
+import codecs
+import itertools
+import tomllib
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from moorage_common.errors import ConfigError
+from moorage_common.validation import problems
+
+T = TypeVar("T")
+
+_MOST_PROBLEMS_SHOWN = 20
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of a configuration file. Raise ValueError in `__post_init__` to refuse values."""
+
+
+def read_text(path: Path) -> str:
+    """The file's text, whatever byte order mark and line ends an editor gave it."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from error
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def load_config(path: Path, kind: type[T]) -> T:
+    try:
+        document = tomllib.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}: not valid TOML: {error}") from error
+    try:
+        return msgspec.convert(document, kind, str_keys=True)
+    except msgspec.ValidationError as error:
+        found = itertools.islice(problems(document, kind), _MOST_PROBLEMS_SHOWN)
+        lines = (": ".join(filter(None, (str(path), p.field, p.message))) for p in found)
+        raise ConfigError("\n".join(lines)) from error

@@ -1,0 +1,81 @@
+"""How a command finds a reconciler on this machine, and its admin token.
+
+A running reconciler leaves a note with its URL and the path of its token. The token is only
+ever sent to the URL in the note, and only while the process that wrote the note holds its lock.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+DEFAULT_LISTEN = "127.0.0.1:8778"
+SYSTEM_STATE_DIR = Path("/var/lib/moorage")
+ADMIN_TOKEN_FILE = "admin.token"
+
+
+class Endpoint(NamedTuple):
+    url: str
+    token: str | None
+
+
+def default_state_dir() -> Path:
+    """Where this user's reconciler keeps its state unless told otherwise."""
+    if chosen := os.environ.get("MOORAGE_STATE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "moorage")
+
+
+@contextlib.contextmanager
+def announce(url: str, token_file: Path | None) -> Iterator[None]:
+    """Be findable meanwhile, where this user has a writable home to say it in."""
+    note = default_state_dir() / "running" / f"{os.getpid()}.json"
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            note.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            file = stack.enter_context(note.open("w"))
+            stack.callback(note.unlink, missing_ok=True)
+            fcntl.flock(file, fcntl.LOCK_EX)
+            json.dump({"url": url, "token": token_file and str(token_file.resolve())}, file)
+            file.flush()
+        yield
+
+
+def find_endpoint(url: str | None, token: str | None) -> Endpoint:
+    """Complete what the user gave, from the environment and then from a local reconciler."""
+    url = url or os.environ.get("MOORAGE_URL")
+    token = token or os.environ.get("MOORAGE_TOKEN")
+    if url and token:
+        return Endpoint(url, token)
+    for found in _running():
+        if not url or found.url == url.rstrip("/").replace("//localhost:", "//127.0.0.1:"):
+            return Endpoint(found.url, token or found.token)
+    return Endpoint(url or f"http://{DEFAULT_LISTEN}", token)
+
+
+def _running() -> Iterator[Endpoint]:
+    """Live reconcilers, the most recently started first."""
+    notes: list[tuple[float, Endpoint]] = []
+    for directory in (default_state_dir(), SYSTEM_STATE_DIR):
+        with contextlib.suppress(OSError):
+            for path in (directory / "running").glob("*.json"):
+                with contextlib.suppress(OSError, ValueError, KeyError):
+                    if endpoint := _read_note(path):
+                        notes.append((path.stat().st_mtime, endpoint))
+    for _, endpoint in sorted(notes, key=lambda note: -note[0]):
+        yield endpoint
+
+
+def _read_note(path: Path) -> Endpoint | None:
+    with path.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            note = json.load(file)
+            # Without a token file the reconciler runs under noauth.
+            token = Path(note["token"]).read_text().strip() if note["token"] else "admin"
+            return Endpoint(note["url"], token)
+    return None

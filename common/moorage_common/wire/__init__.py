@@ -1,0 +1,1 @@
+"""The JSON that crosses `/v1`. Readers ignore unknown fields, so releases can add some."""

@@ -1,0 +1,35 @@
+"""Base classes and constrained scalars for wire types."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+MAX_AMOUNT = 2**31 - 1
+
+Uuid = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", max_length=36)]
+Name = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]+$(?!\n)")]
+Symbol = Annotated[str, Meta(max_length=255, pattern=r"^[A-Z0-9_]+$(?!\n)")]
+Sentence = Annotated[str, Meta(max_length=2000)]
+Count = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
+Positive = Annotated[int, Meta(ge=1, le=MAX_AMOUNT)]
+
+
+class Wire(Struct, frozen=True, rename="camel"):
+    """A message between our own programs, or an answer to a user."""
+
+
+class Input(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """A request that a person may have typed, where a misspelt field must not pass."""
+
+
+class FieldProblem(Wire, frozen=True):
+    field: str
+    message: str
+
+
+class ErrorBody(Wire, frozen=True, omit_defaults=True):
+    code: str
+    message: str
+    fields: tuple[FieldProblem, ...] = ()
+    issues: tuple[dict[str, object], ...] = ()
+    details: dict[str, object] | None = None

@@ -1,0 +1,44 @@
+"""A libvirt domain, reduced to what decides its allocation."""
+
+from typing import Literal
+
+from moorage_common.wire.base import Count, Name, Positive, Uuid, Wire
+
+DomainState = Literal["running", "paused", "suspended", "crashed", "shutoff"]
+
+
+class MemoryRange(Wire, frozen=True, omit_defaults=True):
+    """Guest memory with one backing and one binding: a guest NUMA cell, or all of it."""
+
+    size_mb: Positive
+    page_size_kib: Positive | None = None
+    """The hugepage size behind it. None means ordinary pages."""
+    nodes: tuple[Count, ...] = ()
+    """The host NUMA nodes it is bound to. Empty means any."""
+
+
+class Domain(Wire, frozen=True, omit_defaults=True):
+    uuid: Uuid
+    name: Name
+    state: DomainState
+    vcpus: Positive
+    memory: tuple[MemoryRange, ...]
+    pinning: tuple[tuple[Count, ...], ...] = ()
+    """For each vCPU, the host CPUs it may run on (empty: any). Empty if none is pinned."""
+    emulator_cpus: tuple[Count, ...] = ()
+    disk_gb: Count | None = None
+    """Its disks in the host's guest storage, local or shared. None if a size is unknown."""
+    pci_devices: tuple[Name, ...] = ()
+    """Host PCI addresses, from hostdevs and hostdev interfaces alike."""
+    mdevs: tuple[Uuid, ...] = ()
+    migration: Literal["incoming", "outgoing"] | None = None
+    persistent: bool = True
+    project: Name | None = None
+    user: Name | None = None
+
+
+class DomainList(Wire, frozen=True, omit_defaults=True):
+    domains: tuple[Domain, ...] = ()
+    """Sorted by UUID, shut-off domains included."""
+    unreadable: tuple[Uuid, ...] = ()
+    """Domains that exist but could not be described."""
