@@ -1,0 +1,1 @@
+"""HTTP: the Placement API and our own under `/v1`."""

@@ -1,0 +1,1 @@
+"""Wiring: builds a reconciler from its parts and serves it."""

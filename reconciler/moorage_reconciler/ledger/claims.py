@@ -1,0 +1,90 @@
+"""Writing allocations: the only place where capacity is checked."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.model.consumer import CONSUMERS, Allocation, Consumer
+from moorage_reconciler.model.errors import Conflict
+from moorage_reconciler.model.provider import PROVIDERS, Provider
+
+
+class ClaimRefused(Conflict):
+    """One row of a claim cannot be granted."""
+
+    def __init__(self, message: str, row: Allocation) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+class NoInventory(ClaimRefused):
+    code = "NO_INVENTORY"
+
+
+class BadAmount(ClaimRefused):
+    """The amount breaks min_unit, max_unit or step_size."""
+
+    code = "BAD_AMOUNT"
+
+
+class OverCapacity(ClaimRefused):
+    code = "OVER_CAPACITY"
+
+
+def write_claims(draft: Draft, claims: Sequence[Consumer], *, observed: bool = False) -> None:
+    """Replace what these consumers hold, all together. A claim with no rows releases its consumer.
+
+    The caller has checked the generations it cares about; those in `claims` are ignored. A provider
+    that is over capacity accepts any write that does not add to its usage, so guests can leave.
+    `observed` says that the claims record what already runs, which no limit can refuse.
+    """
+    before: dict[str, Provider] = {}
+    advanced: set[str] = set()
+    for claim in claims:
+        for row in claim.allocations:
+            if row.provider not in before:
+                before[row.provider] = _provider_of(draft, row)
+    for claim in claims:
+        old = draft.get(CONSUMERS, claim.uuid)
+        # As in Placement, a write advances each provider it names, once; a release names them all.
+        named = {row.provider for row in claim.allocations or (old.allocations if old else ())}
+        if claim.allocations or old:
+            draft.set_consumer(claim.uuid, _next(claim, old, draft.now), advance=named - advanced)
+        advanced |= named
+    for claim in claims:
+        for row in claim.allocations:
+            _check(row, before[row.provider], _provider_of(draft, row), observed)
+
+
+def release(draft: Draft, uuid: str) -> None:
+    if (consumer := draft.get(CONSUMERS, uuid)) is not None:
+        write_claims(draft, [replace(consumer, allocations=())])
+
+
+def _next(claim: Consumer, old: Consumer | None, now: float) -> Consumer | None:
+    if not claim.allocations:
+        return None
+    generation = old.generation + 1 if old else 1
+    return CONSUMERS.from_store(replace(claim, generation=generation, changed_at=now))
+
+
+def _provider_of(draft: Draft, row: Allocation) -> Provider:
+    provider = draft.get(PROVIDERS, row.provider)
+    if provider is None:
+        raise NoInventory(f"provider {row.provider} does not exist", row)
+    return provider
+
+
+def _check(row: Allocation, before: Provider, after: Provider, observed: bool) -> None:
+    name = row.resource_class
+    inventory = after.inventories.get(name)
+    if inventory is None:
+        raise NoInventory(f"{after.name} has no {name}", row)
+    if row.amount < 1 or not (observed or inventory.allows(row.amount)):
+        limits = f"{inventory.min_unit} to {inventory.max_unit} in steps of {inventory.step_size}"
+        raise BadAmount(f"{after.name} gives {name} from {limits}, not {row.amount}", row)
+    used = after.used[name]
+    if not observed and used > inventory.capacity and used > before.used.get(name, 0):
+        message = f"{after.name} would have {used} {name} in use, of {inventory.capacity}"
+        raise OverCapacity(message, row)

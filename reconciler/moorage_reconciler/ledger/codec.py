@@ -1,0 +1,71 @@
+"""Records to JSON for the store, and back."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage_common.errors import MoorageError
+from moorage_reconciler.model.consumer import CONSUMERS, Consumer
+from moorage_reconciler.model.errors import Invalid
+from moorage_reconciler.model.provider import PROVIDERS, Provider
+from moorage_reconciler.model.table import Changes, Table
+from moorage_reconciler.store.base import Store
+
+R = TypeVar("R")
+
+_encode = msgspec.json.Encoder().encode
+
+
+class DamagedLedger(MoorageError):
+    """The database holds something that no release wrote."""
+
+
+@functools.cache
+def _decoder(record: type[Any]) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(record)
+
+
+def encode(record: object) -> str:
+    """Its JSON, proven readable: one NaN or lone surrogate must not keep a ledger from opening."""
+    try:
+        body = _encode(record)
+        _decoder(type(record)).decode(body)
+    except (msgspec.MsgspecError, UnicodeError, OverflowError) as error:
+        raise Invalid(f"this {type(record).__name__.lower()} cannot be stored: {error}") from error
+    return body.decode()
+
+
+def decode(kind: type[R], bodies: Iterable[str]) -> Iterable[R]:
+    return map(_decoder(kind).decode, bodies)
+
+
+def load(store: Store, tables: Iterable[Table[Any]]) -> Changes:
+    """Everything in the store, with usage summed from the allocations."""
+    loaded: Changes = {}
+    for table in tables:
+        try:
+            found = map(table.from_store, decode(table.record, store.load(table.name)))
+            loaded[table] = {table.key(record): record for record in found}
+        except msgspec.DecodeError as error:
+            raise DamagedLedger(
+                f"a stored {table.name} cannot be read ({error}); restore a backup"
+            ) from error
+    loaded[PROVIDERS] = _with_usage(loaded[PROVIDERS], loaded[CONSUMERS].values())
+    return loaded
+
+
+def _with_usage(providers: dict[str, Provider], consumers: Iterable[Consumer]) -> dict[str, Any]:
+    used: dict[str, dict[str, int]] = {uuid: {} for uuid in providers}
+    for consumer in consumers:
+        for row in consumer.allocations:
+            if (held := used.get(row.provider)) is None:
+                raise DamagedLedger(
+                    f"consumer {consumer.uuid} holds provider {row.provider}, which is not stored; "
+                    "restore a backup"
+                )
+            held[row.resource_class] = held.get(row.resource_class, 0) + row.amount
+    by_age = sorted(providers.values(), key=lambda each: (each.created_at, each.name))
+    return {each.uuid: replace(each, used=used[each.uuid]) for each in by_age}

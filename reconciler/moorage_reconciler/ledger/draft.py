@@ -1,0 +1,207 @@
+"""The fleet as a write sees it: what is committed, plus the batch so far."""
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from moorage_reconciler.ledger import codec
+from moorage_reconciler.model.consumer import CONSUMERS, Consumer
+from moorage_reconciler.model.errors import Conflict, Invalid
+from moorage_reconciler.model.fleet import Fleet, FleetView, Postings, postings_of
+from moorage_reconciler.model.provider import (
+    PROVIDERS,
+    PROVIDERS_BY_NAME,
+    PROVIDERS_BY_PARENT,
+    Provider,
+    Tree,
+)
+from moorage_reconciler.model.table import Changes, Index, Log, Table
+from moorage_reconciler.store.base import Batch, LogRow
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+_UNTOUCHED: Any = object()
+_PROVIDERS_BY_ROOT = Index(PROVIDERS, lambda provider: (provider.root,))
+_LONGEST_KEY_BYTES = 2000  # PostgreSQL cannot index much more.
+
+
+class Draft(FleetView):
+    """Whatever a write does, the books balance when it ends, or all of it is undone.
+
+    Usage follows allocations by itself, every allocation has an inventory under it, every
+    provider hangs under its root, and no two share a name. Capacity and generations are for the
+    operations in this package to check, since a repair may have to record an overcommit.
+    """
+
+    def __init__(self, fleet: Fleet, now: float) -> None:
+        self.now = now
+        self.changes: Changes = {}
+        self.batch = Batch()
+        self._fleet = fleet
+        # These only grow, so `find` checks each record they point to.
+        self._postings: dict[Index[Any], Postings] = {}
+        self._undo: dict[tuple[Table[Any], str], Any] = {}
+        self._reshaped: dict[str, Provider | None] = {}
+
+    def get(self, table: Table[R], key: str) -> R | None:
+        changed = self.changes.get(table)
+        if changed is not None and key in changed:
+            record: R | None = changed[key]
+            return record
+        return self._fleet.get(table, key)
+
+    def all(self, table: Table[R]) -> Collection[R]:
+        if not self.changes.get(table):
+            return self._fleet.all(table)
+        merged = {**self._fleet.records(table), **self.changes[table]}
+        return [record for record in merged.values() if record is not None]
+
+    def find(self, index: Index[R], value: str) -> list[R]:
+        if not self.changes.get(index.table):
+            return self._fleet.find(index, value)
+        return self._find(index, value, self._fleet.keys_with(index, value))
+
+    def tree(self, root: str) -> Tree | None:
+        committed = self._fleet.tree(root)
+        if not self.changes.get(PROVIDERS):
+            return committed
+        found = self._find(_PROVIDERS_BY_ROOT, root, committed.providers if committed else ())
+        providers = {each.uuid: each for each in found}
+        return Tree(providers[root], providers) if root in providers else None
+
+    def put(self, table: Table[R], record: R) -> None:
+        self._write(table, table.key(record), record)
+
+    def delete(self, table: Table[R], key: str) -> None:
+        self._write(table, key, None)
+
+    def append(self, log: Log[R], record: R) -> None:
+        row = LogRow(log.name, list(log.subjects(record)), codec.encode(record))
+        self.batch.appended.append(row)
+
+    def trim(self, log: Log[Any], keep: int) -> None:
+        self.batch.trimmed[log.name] = max(keep, 1)
+
+    def set_consumer(self, uuid: str, consumer: Consumer | None, advance: Collection[str]) -> None:
+        """Write a consumer, and advance the generations of these providers in the same step."""
+        old = self.get(CONSUMERS, uuid)
+        shifts: dict[str, dict[str, int]] = {provider: {} for provider in advance}
+        for sign, side in ((-1, old), (1, consumer)):
+            for row in side.allocations if side else ():
+                shift = shifts.setdefault(row.provider, {})
+                shift[row.resource_class] = shift.get(row.resource_class, 0) + sign * row.amount
+        for provider, shift in shifts.items():
+            self._shift_usage(provider, shift, provider in advance)
+        self._set(CONSUMERS, uuid, consumer)
+
+    def attempt(self, decide: Callable[["Draft"], T]) -> T:
+        """Run one write. If it raises, the batch is as it was."""
+        appended = len(self.batch.appended)
+        try:
+            result = decide(self)
+            for uuid, before in self._reshaped.items():
+                self._check_provider(before, uuid)
+            encoded = {(table.name, key): self._encoded(table, key) for table, key in self._undo}
+            self.batch.records.update(encoded)
+        except BaseException:
+            self._roll_back()
+            del self.batch.appended[appended:]
+            raise
+        finally:
+            self._undo.clear()
+            self._reshaped.clear()
+        return result
+
+    def _write(self, table: Table[Any], key: str, record: Any) -> None:
+        old = self.get(table, key)
+        if table is PROVIDERS and record is not None:
+            record = replace(record, used=old.used if old else {})
+        if record == old:
+            return
+        if "\0" in key or len(key.encode(errors="replace")) > _LONGEST_KEY_BYTES:
+            raise Invalid(f"{key[:80]!r} cannot name a {table.name}")
+        if table is CONSUMERS:
+            self.set_consumer(key, record, advance=())
+            return
+        if table is PROVIDERS:
+            if record is None and old is not None and old.used:
+                raise Conflict(f"provider {old.name} still has allocations")
+            self._reshaped.setdefault(key, old)
+        self._set(table, key, None if record is None else table.from_store(record))
+
+    def _set(self, table: Table[Any], key: str, record: Any) -> None:
+        changed = self.changes.setdefault(table, {})
+        self._undo.setdefault((table, key), changed.get(key, _UNTOUCHED))
+        changed[key] = record
+        for index, postings in self._postings.items():
+            if index.table is table and record is not None:
+                for value in index.values(record):
+                    postings.setdefault(value, {})[key] = None
+
+    def _find(self, index: Index[R], value: str, committed: Collection[str]) -> list[R]:
+        if index not in self._postings:
+            self._postings[index] = postings_of(index, self.changes[index.table])
+        keys = dict.fromkeys(committed) | self._postings[index].get(value, {})
+        records = (self.get(index.table, key) for key in keys)
+        return [each for each in records if each is not None and value in index.values(each)]
+
+    def _shift_usage(self, uuid: str, shift: dict[str, int], advance: bool) -> None:
+        provider = self.get(PROVIDERS, uuid)
+        if provider is None:
+            raise Conflict(f"provider {uuid} does not exist")
+        used = provider.used.copy()
+        for resource_class, amount in shift.items():
+            if total := used.get(resource_class, 0) + amount:
+                used[resource_class] = total
+            else:
+                used.pop(resource_class, None)
+            if resource_class not in provider.inventories:
+                self._reshaped.setdefault(uuid, provider)
+        if advance:
+            generation = provider.generation + 1
+            provider = replace(provider, used=used, generation=generation, updated_at=self.now)
+        else:
+            provider = replace(provider, used=used)
+        self._set(PROVIDERS, uuid, provider)
+
+    def _check_provider(self, before: Provider | None, uuid: str) -> None:
+        provider = self.get(PROVIDERS, uuid)
+        if before is not None and (provider is None or provider.root != before.root):
+            for child in self.find(PROVIDERS_BY_PARENT, uuid):
+                if provider is None or child.root != provider.root:
+                    raise Conflict(f"{child.name} would be left without its parent {before.name}")
+        if provider is None:
+            return
+        if unbacked := provider.used.keys() - provider.inventories.keys():
+            classes = ", ".join(sorted(unbacked))
+            raise Conflict(f"{provider.name} would have allocations of {classes} but no inventory")
+        if before is None or (before.parent, before.root) != (provider.parent, provider.root):
+            self._check_lineage(provider)
+        renamed = before is None or before.name != provider.name
+        if renamed and len(self.find(PROVIDERS_BY_NAME, provider.name)) > 1:
+            raise Conflict(f"another provider is already named {provider.name}")
+
+    def _check_lineage(self, provider: Provider) -> None:
+        seen, top = {provider.uuid}, provider
+        while top.parent is not None:
+            parent = self.get(PROVIDERS, top.parent)
+            if parent is None or parent.uuid in seen:
+                raise Conflict(f"the ancestors of {provider.name} do not lead to a root")
+            seen.add(parent.uuid)
+            top = parent
+        if top.uuid != provider.root:
+            raise Conflict(f"{provider.name} is not under its root {provider.root}")
+
+    def _encoded(self, table: Table[Any], key: str) -> str | None:
+        record = self.changes[table][key]
+        return None if record is None else codec.encode(table.to_store(record))
+
+    def _roll_back(self) -> None:
+        for (table, key), previous in self._undo.items():
+            if previous is _UNTOUCHED:
+                del self.changes[table][key]
+            else:
+                self.changes[table][key] = previous
+        self._postings.clear()

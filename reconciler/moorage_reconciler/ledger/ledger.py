@@ -1,0 +1,214 @@
+"""The one write path: decide, commit in a group, publish to memory, and only then answer."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import structlog
+
+from moorage_reconciler.ledger import codec
+from moorage_reconciler.ledger.clock import Clock
+from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.model.errors import Unavailable
+from moorage_reconciler.model.fleet import Fleet, Steps
+from moorage_reconciler.model.table import Changes, Log, Table
+from moorage_reconciler.model.tables import TABLES
+from moorage_reconciler.store.base import Store, StoreError
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+_Write = tuple[Callable[[Draft], Any], "asyncio.Future[Any]"]
+_Outcome = tuple["asyncio.Future[Any]", Any, Exception | None]
+
+_LONGEST_BATCH_SECONDS = 0.02
+_LONGEST_SLICE_SECONDS = 0.002
+_RELOAD_PAUSE_SECONDS = 0.5
+
+log = structlog.get_logger()
+
+
+class Ledger:
+    """Decisions run one at a time on the event loop, so they need no locks and cannot race.
+
+    While one batch is being committed in a thread, the writes that arrive queue up and become the
+    next. Readers see a write only after it is durable. When a commit fails, nobody knows whether
+    it happened, so the ledger refuses readers and writers until it has read the database again.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock,
+        tables: Iterable[Table[Any]] = TABLES,
+        executor: Executor | None = None,
+    ) -> None:
+        self.clock = clock
+        self.commits = 0
+        self._store = store
+        self._fleet = Fleet(tables)
+        self._executor = executor or ThreadPoolExecutor(1, thread_name_prefix="commit")
+        self._queue: deque[_Write] = deque()
+        self._wanted = asyncio.Event()
+        self._between_commits = asyncio.Event()
+        self._between_commits.set()
+        self._trouble: str | None = "the ledger has not been loaded"
+
+    @property
+    def fleet(self) -> Fleet:
+        """The committed state. It is the same object for the life of the ledger."""
+        if self._trouble is not None:
+            raise Unavailable(self._trouble, retry_after=1)
+        return self._fleet
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator["Ledger"]:
+        await self._reload()
+        committer = asyncio.create_task(self._commit_forever())
+        try:
+            yield self
+        finally:
+            if self._trouble is None:
+                with contextlib.suppress(Unavailable):
+                    await self.write(lambda _: None)  # Everything queued before it is answered.
+            committer.cancel()
+            await asyncio.wait([committer])
+            self._refuse_all("the reconciler is stopping")
+            self._executor.shutdown()
+
+    def write(self, decide: Callable[[Draft], T]) -> "asyncio.Future[T]":
+        """Queue a write. The future gives what `decide` returned or raised, once that is durable.
+
+        `decide` must read only the draft, change nothing else and be quick. A write that changes
+        nothing touches no disk. To put many writes in few commits, queue them before awaiting any.
+        """
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        if self._trouble is None:
+            self._queue.append((decide, future))
+            self._wanted.set()
+        else:
+            future.set_exception(Unavailable(self._trouble, retry_after=1))
+        return future
+
+    async def run(self, steps: Steps[T]) -> T:
+        """Drive a long read, letting other requests and commits pass."""
+        resumed = time.perf_counter()
+        while True:
+            try:
+                next(steps)
+            except StopIteration as done:
+                result: T = done.value
+                return result
+            if time.perf_counter() - resumed > _LONGEST_SLICE_SECONDS:
+                await self.pause()
+                resumed = time.perf_counter()
+
+    async def pause(self) -> None:
+        """Give way. A busy loop would starve the commit thread of the GIL, so wait for it too."""
+        await asyncio.sleep(0)
+        await self._between_commits.wait()
+
+    async def read_log(
+        self,
+        source: Log[R],
+        subjects: Sequence[str] = (),
+        limit: int | None = None,
+        before: int | None = None,
+    ) -> list[tuple[int, R]]:
+        """Numbered entries that have all these subjects, newest first."""
+        try:
+            rows = await asyncio.to_thread(
+                self._store.read_log, source.name, subjects, limit, before
+            )
+        except StoreError as error:
+            raise Unavailable(f"the {source.name} cannot be read: {error}", retry_after=1) from None
+        records = codec.decode(source.record, (body for _, body in rows))
+        return [(number, record) for (number, _), record in zip(rows, records, strict=True)]
+
+    async def _commit_forever(self) -> None:
+        while True:
+            if not self._queue:
+                self._wanted.clear()
+                await self._wanted.wait()
+            draft = Draft(self._fleet, self.clock())
+            outcomes = self._decide(draft)
+            try:
+                await self._commit(draft)
+            except Exception as error:
+                log.error("commit failed", cause=str(error), exc_info=_unexpected(error))
+                # Refusals go too: they were decided against writes that may not have happened.
+                self._queue.extendleft((lambda _: None, future) for future, _, _ in outcomes)
+                self._refuse_all("the database failed during a write; try again shortly")
+                await self._recover()
+            else:
+                _answer(outcomes)
+
+    def _decide(self, draft: Draft) -> list[_Outcome]:
+        outcomes: list[_Outcome] = []
+        started = draft.now
+        while self._queue and draft.now - started < _LONGEST_BATCH_SECONDS:
+            decide, future = self._queue.popleft()
+            try:
+                outcomes.append((future, draft.attempt(decide), None))
+            except Exception as error:
+                outcomes.append((future, None, error))
+            draft.now = self.clock()
+        return outcomes
+
+    async def _commit(self, draft: Draft) -> None:
+        if not draft.batch:
+            await asyncio.sleep(0)
+            return
+        self._between_commits.clear()
+        try:
+            loop = asyncio.get_running_loop()
+            await loop.run_in_executor(self._executor, self._store.commit, draft.batch)
+            self.commits += 1
+            self._fleet.apply(draft.changes)
+        finally:
+            self._between_commits.set()
+
+    def _refuse_all(self, trouble: str) -> None:
+        self._trouble = trouble
+        _answer([(future, None, Unavailable(trouble, retry_after=1)) for _, future in self._queue])
+        self._queue.clear()
+
+    async def _recover(self) -> None:
+        while self._trouble is not None:
+            try:
+                await self._reload()
+            except Exception as error:
+                log.error("cannot reload the ledger", cause=str(error), exc_info=_unexpected(error))
+                await asyncio.sleep(_RELOAD_PAUSE_SECONDS)
+
+    async def _reload(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._fleet.apply(await loop.run_in_executor(self._executor, self._differences))
+        self._trouble = None
+
+    def _differences(self) -> Changes:
+        """What turns memory into the database. Nothing else uses the fleet meanwhile."""
+        changes = codec.load(self._store, self._fleet.tables)
+        for table, stored in changes.items():
+            for key, record in self._fleet.records(table).items():
+                if stored.setdefault(key, None) == record:
+                    del stored[key]
+        return changes
+
+
+def _answer(outcomes: Iterable[_Outcome]) -> None:
+    for future, result, error in outcomes:
+        if future.done():
+            continue
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
+
+
+def _unexpected(error: Exception) -> bool:
+    return not isinstance(error, StoreError)

@@ -1,0 +1,1 @@
+"""The records of a fleet, and reading them. No I/O and no clock."""

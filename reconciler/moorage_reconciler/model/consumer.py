@@ -1,0 +1,78 @@
+"""Consumers and what they hold."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from moorage_reconciler.model.provider import shared
+from moorage_reconciler.model.table import Index, Record, Table
+
+INSTANCE = "INSTANCE"
+
+
+class Allocation(Record, frozen=True, array_like=True, order=True):
+    provider: str
+    resource_class: str
+    amount: int
+
+
+class Consumer(Record, frozen=True):
+    """It exists only while it holds something."""
+
+    uuid: str
+    project: str
+    user: str
+    allocations: tuple[Allocation, ...]
+    """One row for each provider and class, in no particular order."""
+    type: str | None = None
+    generation: int = 0
+    changed_at: float = 0.0
+
+    def totals(self) -> Counter[str]:
+        return totals(self.allocations)
+
+    def by_provider(self) -> dict[str, dict[str, int]]:
+        nested: dict[str, dict[str, int]] = {}
+        for row in self.allocations:
+            nested.setdefault(row.provider, {})[row.resource_class] = row.amount
+        return nested
+
+
+def totals(allocations: Iterable[Allocation]) -> Counter[str]:
+    """The amount of each class, wherever it is held."""
+    summed: Counter[str] = Counter()
+    for row in allocations:
+        summed[row.resource_class] += row.amount
+    return summed
+
+
+def rows_of(amounts: Mapping[str, Mapping[str, int]]) -> tuple[Allocation, ...]:
+    """Rows from amounts by provider and class, without the zeros."""
+    return tuple(
+        Allocation(provider, resource_class, amount)
+        for provider, held in amounts.items()
+        for resource_class, amount in held.items()
+        if amount
+    )
+
+
+def _compact(consumer: Consumer) -> Consumer:
+    return replace(
+        consumer,
+        project=shared(consumer.project),
+        user=shared(consumer.user),
+        type=shared(consumer.type),
+        allocations=tuple(
+            [
+                Allocation(sys.intern(row.provider), shared(row.resource_class), row.amount)
+                for row in consumer.allocations
+            ]
+        ),
+    )
+
+
+CONSUMERS = Table("consumer", Consumer, key=lambda consumer: consumer.uuid, from_store=_compact)
+CONSUMERS_BY_PROVIDER = Index(CONSUMERS, lambda each: {row.provider for row in each.allocations})
+CONSUMERS_BY_PROJECT = Index(CONSUMERS, lambda consumer: (consumer.project,))

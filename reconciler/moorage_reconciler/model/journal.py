@@ -1,0 +1,29 @@
+"""The journal: what was reshaped or repaired, by whom and why."""
+
+from collections.abc import Iterator
+
+from moorage_reconciler.model.plan import Plan
+from moorage_reconciler.model.table import Log, Record
+
+
+class JournalEntry(Record, frozen=True):
+    at: float
+    run: str
+    """Shared by the entries of one heal run, undo or reshape."""
+    action: str
+    """What was done, in a word: `reshape`, `release`, `adopt`, `retire`."""
+    who: str
+    why: str
+    plan: Plan
+    """As applied, with the generations that it produced."""
+    hosts: dict[str, str] = {}
+    """The hosts concerned: their names at the time, by ID."""
+
+
+def _subjects(entry: JournalEntry) -> Iterator[str]:
+    yield f"run:{entry.run}"
+    yield from (f"host:{each}" for each in (*entry.hosts, *entry.hosts.values()))
+    yield from (f"consumer:{edit.uuid}" for edit in entry.plan.consumers)
+
+
+JOURNAL = Log("journal", JournalEntry, _subjects)

@@ -1,0 +1,37 @@
+"""A plan: changes as data, so that they can be printed, journalled, applied and inverted."""
+
+from moorage_reconciler.model.consumer import Consumer
+from moorage_reconciler.model.provider import Provider
+from moorage_reconciler.model.table import Record
+
+
+class ProviderEdit(Record, frozen=True):
+    """No `before` creates the provider, and no `after` removes it."""
+
+    uuid: str
+    before: Provider | None
+    after: Provider | None
+
+
+class ConsumerEdit(Record, frozen=True):
+    """No `before` creates the consumer, and no `after` releases it."""
+
+    uuid: str
+    before: Consumer | None
+    after: Consumer | None
+
+
+class Plan(Record, frozen=True):
+    """All of it is applied or none. Generations, times and usage in an `after` are ignored."""
+
+    providers: tuple[ProviderEdit, ...] = ()
+    consumers: tuple[ConsumerEdit, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.providers or self.consumers)
+
+    def inverted(self) -> "Plan":
+        return Plan(
+            tuple(ProviderEdit(each.uuid, each.after, each.before) for each in self.providers),
+            tuple(ConsumerEdit(each.uuid, each.after, each.before) for each in self.consumers),
+        )

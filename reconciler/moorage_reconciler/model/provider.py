@@ -1,0 +1,119 @@
+"""Resource providers, their inventories and the trees they form."""
+
+import functools
+import sys
+from collections.abc import Hashable, Iterator
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from moorage_common.wire.base import MAX_AMOUNT
+from moorage_reconciler.model.table import Index, Record, Table
+
+H = TypeVar("H", bound=Hashable)
+
+SHARES_VIA_AGGREGATE = "MISC_SHARES_VIA_AGGREGATE"
+
+
+def _first_seen(value: H) -> H:
+    return value
+
+
+_remembered = functools.lru_cache(maxsize=1 << 14, typed=True)(_first_seen)
+
+
+def shared(value: H) -> H:
+    """An equal value that other records hold too. Fleets repeat themselves, so this saves much."""
+    return _remembered(value)  # type: ignore[return-value]
+
+
+class Inventory(Record, frozen=True):
+    total: int
+    reserved: int = 0
+    min_unit: int = 1
+    max_unit: int = MAX_AMOUNT
+    step_size: int = 1
+    allocation_ratio: float = 1.0
+
+    @property
+    def capacity(self) -> int:
+        return int((self.total - self.reserved) * self.allocation_ratio)
+
+    def allows(self, amount: int) -> bool:
+        """Whether one consumer may hold this amount, room aside."""
+        return self.min_unit <= amount <= self.max_unit and amount % self.step_size == 0
+
+
+class Provider(Record, frozen=True):
+    uuid: str
+    name: str
+    root: str
+    parent: str | None = None
+    generation: int = 0
+    inventories: dict[str, Inventory] = {}
+    traits: frozenset[str] = frozenset()
+    aggregates: tuple[str, ...] = ()
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    used: dict[str, int] = {}
+    """The sum of allocations for each class that has any. The ledger keeps it; it is not stored."""
+
+    def free(self, resource_class: str) -> int:
+        """Below zero when the provider is over capacity."""
+        inventory = self.inventories.get(resource_class)
+        return (inventory.capacity if inventory else 0) - self.used.get(resource_class, 0)
+
+
+class Tree:
+    """A root and everything under it. Any change to one of them makes a new tree."""
+
+    __slots__ = ("providers", "root")
+
+    def __init__(self, root: Provider, providers: dict[str, Provider]) -> None:
+        self.root = root
+        self.providers = providers
+
+    def children(self, uuid: str) -> list[Provider]:
+        return [each for each in self.providers.values() if each.parent == uuid]
+
+    def subtree(self, uuid: str) -> Iterator[Provider]:
+        """The provider and its descendants, depth first."""
+        children: dict[str | None, list[Provider]] = {}
+        for each in self.providers.values():
+            children.setdefault(each.parent, []).append(each)
+        pending = [self.providers[uuid]]
+        while pending:
+            provider = pending.pop()
+            yield provider
+            pending += reversed(children.get(provider.uuid, ()))
+
+    def lineage(self, uuid: str) -> Iterator[Provider]:
+        """The provider, then its ancestors up to the root."""
+        step: str | None = uuid
+        while step is not None:
+            yield self.providers[step]
+            step = self.providers[step].parent
+
+
+def _compact(provider: Provider) -> Provider:
+    return replace(
+        provider,
+        uuid=sys.intern(provider.uuid),
+        root=sys.intern(provider.root),
+        parent=provider.parent and sys.intern(provider.parent),
+        inventories={shared(name): shared(each) for name, each in provider.inventories.items()},
+        traits=shared(provider.traits),
+        aggregates=shared(provider.aggregates),
+    )
+
+
+PROVIDERS = Table(
+    "provider",
+    Provider,
+    key=lambda provider: provider.uuid,
+    to_store=lambda provider: replace(provider, used={}),
+    from_store=_compact,
+)
+PROVIDERS_BY_NAME = Index(PROVIDERS, lambda provider: (provider.name,))
+PROVIDERS_BY_PARENT = Index(PROVIDERS, lambda each: (each.parent,) if each.parent else ())
+PROVIDERS_BY_AGGREGATE = Index(PROVIDERS, lambda provider: provider.aggregates)

@@ -1,0 +1,21 @@
+"""Every table of the ledger."""
+
+from typing import Any
+
+from moorage_reconciler.model.consumer import CONSUMERS
+from moorage_reconciler.model.healing import HEAL_TABLES
+from moorage_reconciler.model.host import HOST_TABLES
+from moorage_reconciler.model.names import CLASSES, TRAITS
+from moorage_reconciler.model.provider import PROVIDERS
+from moorage_reconciler.model.table import Table
+from moorage_reconciler.model.token import TOKENS
+
+TABLES: tuple[Table[Any], ...] = (
+    PROVIDERS,
+    CONSUMERS,
+    TRAITS.custom,
+    CLASSES.custom,
+    TOKENS,
+    *HOST_TABLES,
+    *HEAL_TABLES,
+)

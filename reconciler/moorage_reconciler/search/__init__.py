@@ -1,0 +1,1 @@
+"""Finding where a request fits. No I/O and no clock."""

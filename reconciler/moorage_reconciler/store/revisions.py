@@ -1,0 +1,47 @@
+"""Which schema a database has, and bringing it up to date."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from moorage_common.errors import MoorageError
+
+HEAD = "0001"
+"""Revisions count up. Naming the newest here spares most starts from importing Alembic."""
+
+
+class WrongSchema(MoorageError):
+    """The database is not one that this release can use."""
+
+
+def revision_of(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.scalar(text("SELECT version_num FROM alembic_version"))
+
+
+def check_usable(connection: Connection, shown: str) -> str | None:
+    """The database's revision, which is ours or older. None when it is empty."""
+    found = revision_of(connection)
+    foreign = inspect(connection).get_table_names() if found is None else not found.isdecimal()
+    if foreign:
+        raise WrongSchema(f"{shown} holds tables that are not Moorage's; use an empty database")
+    if found is not None and int(found) > int(HEAD):
+        raise WrongSchema(
+            f"{shown} has schema {found}, which is newer than this release's {HEAD}; "
+            "upgrade Moorage"
+        )
+    return found
+
+
+def upgrade(connection: Connection, shown: str) -> None:
+    """Migrate inside the connection's transaction."""
+    if check_usable(connection, shown) == HEAD:
+        return
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    location = str(Path(__file__).with_name("migrations"))
+    config.set_main_option("script_location", location.replace("%", "%%"))
+    command.upgrade(config, HEAD)

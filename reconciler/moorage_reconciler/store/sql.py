@@ -1,0 +1,112 @@
+"""The statements that SQLite and PostgreSQL share."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import Connection, Engine, delete, func, insert, select
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from moorage_reconciler.store.base import Batch, LogRow, StoreError
+from moorage_reconciler.store.schema import log_entries, log_subjects, records
+
+_ROWS_PER_STATEMENT = 128
+
+
+@contextlib.contextmanager
+def translated(shown: str) -> Iterator[None]:
+    """Raise StoreError with the driver's own words, and without the statement's data."""
+    try:
+        yield
+    except SQLAlchemyError as error:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        raise StoreError(f"{shown}: {' '.join(str(cause).split())}") from error
+
+
+def load(connection: Connection, table: str) -> Iterator[str]:
+    query = select(records.c.body).where(records.c.kind == table)
+    yield from connection.scalars(query, execution_options={"yield_per": 2000})
+
+
+def write(connection: Connection, batch: Batch) -> None:
+    write_records(connection, batch.records)
+    for log in {row.log for row in batch.appended}:
+        _append(connection, log, [row for row in batch.appended if row.log == log])
+    for log, keep in batch.trimmed.items():
+        oldest_kept = _last_number(connection, log) - keep + 1
+        for table in (log_subjects, log_entries):
+            connection.execute(
+                delete(table).where(table.c.log == log, table.c.number < oldest_kept)
+            )
+
+
+def write_records(connection: Connection, changed: dict[tuple[str, str], str | None]) -> None:
+    # One statement for many rows: the driver retakes the GIL for each statement, and while the
+    # event loop is busy that wait costs far more than the row.
+    upserts: list[str] = []
+    deletions: dict[str, list[str]] = {}
+    for (kind, key), body in changed.items():
+        if body is None:
+            deletions.setdefault(kind, []).append(key)
+        else:
+            upserts += (kind, key, body)
+    marker = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    for chunk in _chunks(upserts, 3 * _ROWS_PER_STATEMENT):
+        connection.exec_driver_sql(_upsert(marker, len(chunk) // 3), chunk)
+    for kind, keys in deletions.items():
+        for chunk in _chunks(keys, _ROWS_PER_STATEMENT):
+            connection.exec_driver_sql(_delete(marker, len(chunk)), (kind, *chunk))
+
+
+def read_log(
+    engine: Engine, log: str, subjects: Sequence[str], limit: int | None, before: int | None
+) -> list[tuple[int, str]]:
+    query = select(log_entries.c.number, log_entries.c.body).where(log_entries.c.log == log)
+    for subject in subjects:
+        about = (log_subjects.c.log == log) & (log_subjects.c.subject == _storable(subject))
+        query = query.where(log_entries.c.number.in_(select(log_subjects.c.number).where(about)))
+    if before is not None:
+        query = query.where(log_entries.c.number < before)
+    with engine.connect() as connection:
+        rows = connection.execute(query.order_by(log_entries.c.number.desc()).limit(limit))
+        return [(number, body) for number, body in rows]
+
+
+def _append(connection: Connection, log: str, rows: list[LogRow]) -> None:
+    numbered = list(enumerate(rows, _last_number(connection, log) + 1))
+    entries = [{"log": log, "number": number, "body": row.body} for number, row in numbered]
+    subjects = [
+        {"log": log, "number": number, "subject": subject}
+        for number, row in numbered
+        for subject in set(map(_storable, row.subjects))
+    ]
+    connection.execute(insert(log_entries), entries)
+    if subjects:
+        connection.execute(insert(log_subjects), subjects)
+
+
+def _storable(subject: str) -> str:
+    return subject.encode(errors="replace").replace(b"\0", b"?")[:1024].decode(errors="ignore")
+
+
+def _last_number(connection: Connection, log: str) -> int:
+    last = connection.scalar(select(func.max(log_entries.c.number)).where(log_entries.c.log == log))
+    return int(last or 0)
+
+
+def _chunks(values: list[str], size: int) -> Iterator[tuple[str, ...]]:
+    return (tuple(values[start : start + size]) for start in range(0, len(values), size))
+
+
+@functools.cache
+def _upsert(marker: str, rows: int) -> str:
+    values = ",".join([f"({marker},{marker},{marker})"] * rows)
+    return (
+        f"INSERT INTO records (kind, key, body) VALUES {values} "
+        "ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body"
+    )
+
+
+@functools.cache
+def _delete(marker: str, rows: int) -> str:
+    return f"DELETE FROM records WHERE kind = {marker} AND key IN ({','.join([marker] * rows)})"

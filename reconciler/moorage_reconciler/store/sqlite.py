@@ -1,0 +1,91 @@
+"""A ledger in one SQLite file, guarded by a file lock."""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sqlalchemy import URL, Engine, create_engine, event
+
+from moorage_common.errors import MoorageError
+from moorage_common.files import sync_directory
+from moorage_reconciler.store import revisions, sql
+from moorage_reconciler.store.base import Batch
+
+
+class DatabaseInUse(MoorageError):
+    """Another reconciler is active on the database."""
+
+
+def sqlite_engine(path: Path) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)), connect_args={"cached_statements": 300}
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _record: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")  # In WAL mode, NORMAL can lose a commit.
+        connection.execute("PRAGMA wal_autocheckpoint = 8000")
+
+    return engine
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Be the only writer of this database. The kernel drops the lock if the process dies."""
+    real = path.resolve()
+    with real.with_name(f"{real.name}.lock").open("a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.seek(0)
+            holder = file.read().strip() or "unknown"
+            raise DatabaseInUse(
+                f"{path} is in use by another reconciler (process {holder})"
+            ) from None
+        with contextlib.suppress(OSError):  # A full disk should not hide the ledger from readers.
+            os.ftruncate(file.fileno(), 0)
+            os.write(file.fileno(), f"{os.getpid()}\n".encode())
+        yield
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self.shown = str(path)
+        with contextlib.ExitStack() as stack, sql.translated(self.shown):
+            stack.enter_context(locked(path))
+            if not path.exists():
+                path.touch(mode=0o600)
+                sync_directory(path.parent)
+            self._engine = sqlite_engine(path)
+            stack.callback(self._engine.dispose)
+            self._writer = stack.enter_context(self._engine.connect())
+            with self._writer.begin():
+                self._writer.exec_driver_sql("BEGIN")  # The driver would not begin one for DDL.
+                revisions.upgrade(self._writer, self.shown)
+            self._resources = stack.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def load(self, table: str) -> Iterator[str]:
+        with sql.translated(self.shown), self._writer.begin():
+            yield from sql.load(self._writer, table)
+
+    def commit(self, batch: Batch) -> None:
+        with sql.translated(self.shown):
+            try:
+                with self._writer.begin():
+                    sql.write(self._writer, batch)
+            except BaseException:
+                self._writer.invalidate()  # A failed COMMIT can leave its transaction open.
+                raise
+
+    def read_log(
+        self, log: str, subjects: Sequence[str], limit: int | None, before: int | None
+    ) -> list[tuple[int, str]]:
+        with sql.translated(self.shown):
+            return sql.read_log(self._engine, log, subjects, limit, before)
