@@ -1,7 +1,7 @@
 """Records to JSON for the store, and back."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -17,15 +17,11 @@ from moorage_reconciler.store.base import Store
 R = TypeVar("R")
 
 _encode = msgspec.json.Encoder().encode
+_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = functools.cache(msgspec.json.Decoder)
 
 
 class DamagedLedger(MoorageError):
     """The database holds something that no release wrote."""
-
-
-@functools.cache
-def _decoder(record: type[Any]) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(record)
 
 
 def encode(record: object) -> str:

@@ -24,7 +24,8 @@ _remembered = functools.lru_cache(maxsize=1 << 14, typed=True)(_first_seen)
 
 def shared(value: H) -> H:
     """An equal value that other records hold too. Fleets repeat themselves, so this saves much."""
-    return _remembered(value)  # type: ignore[return-value]
+    remembered: H = _remembered(value)
+    return remembered
 
 
 class Inventory(Record, frozen=True):

@@ -13,7 +13,7 @@ class Record(Struct, frozen=True, gc=False, omit_defaults=True):
     """Something stored, as JSON.
 
     A record is shared between readers, so the dicts inside it are never changed either. Defaults
-    are left out of the JSON: adding a field with a default is safe, and changing one is a migration.
+    are left out of the JSON: a new field with a default is safe; changing one is a migration.
     """
 
 

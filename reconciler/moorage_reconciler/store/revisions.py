@@ -17,7 +17,8 @@ class WrongSchema(MoorageError):
 def revision_of(connection: Connection) -> str | None:
     if not inspect(connection).has_table("alembic_version"):
         return None
-    return connection.scalar(text("SELECT version_num FROM alembic_version"))
+    found: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return found
 
 
 def check_usable(connection: Connection, shown: str) -> str | None:

@@ -1,0 +1,3 @@
+from moorage_reconciler.cli.main import main
+
+main()

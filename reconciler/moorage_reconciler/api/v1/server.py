@@ -1,0 +1,109 @@
+"""Serving the declared routes: authenticate, authorise, decode, call, encode."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+import structlog
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from moorage_common.wire.base import ErrorBody
+from moorage_reconciler.api.asgi import read_body
+from moorage_reconciler.api.v1.inputs import decode_body, decode_query
+from moorage_reconciler.api.v1.routing import Endpoint, endpoints_of
+from moorage_reconciler.model import errors
+from moorage_reconciler.model.token import Caller
+from moorage_reconciler.services.auth import Authenticator, Headers
+
+PREFIX = "/v1"
+
+_STATUSES: dict[type[errors.Refused], int] = {
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.TooLarge: 413,
+    errors.Throttled: 429,
+    errors.Unavailable: 503,
+}
+
+log = structlog.get_logger()
+
+
+class V1Api:
+    def __init__(self, routes: Iterable[object], authenticator: Authenticator) -> None:
+        self.endpoints = [endpoint for each in routes for endpoint in endpoints_of(each)]
+        self._authenticator = authenticator
+        by_path: dict[str, dict[str, Endpoint]] = {}
+        for endpoint in self.endpoints:
+            by_path.setdefault(endpoint.declared.path, {})[endpoint.declared.method] = endpoint
+        self._router = Router(
+            [Route(PREFIX + path, _Resource(methods)) for path, methods in by_path.items()],
+            redirect_slashes=False,
+            default=_no_route,
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            scope["caller"] = await self._authenticator.authenticate(dict(scope["headers"]))
+            await self._router(scope, receive, send)
+            return
+        except errors.Refused as error:
+            response = _refusal(error)
+        except HTTPException as error:
+            body = ErrorBody("METHOD_NOT_ALLOWED", error.detail)
+            response = _json(body, error.status_code, error.headers)
+        except Exception:
+            log.exception("request failed", method=scope["method"], path=scope["path"])
+            response = _json(ErrorBody("INTERNAL", "internal error; see the reconciler's log"), 500)
+        await response(scope, receive, send)
+
+
+class _Resource:
+    """The methods of one path."""
+
+    def __init__(self, methods: Mapping[str, Endpoint]) -> None:
+        self._methods = methods
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        endpoint = self._methods.get(scope["method"])
+        if endpoint is None:
+            allowed = ", ".join(self._methods)
+            raise HTTPException(405, f"this path takes {allowed}", {"Allow": allowed})
+        result = await endpoint.handler(**await _arguments(endpoint, Request(scope, receive)))
+        status = endpoint.declared.status
+        response = Response(status_code=204) if result is None else _json(result, status)
+        await response(scope, receive, send)
+
+
+async def _arguments(endpoint: Endpoint, request: Request) -> dict[str, Any]:
+    caller: Caller = request.scope["caller"]
+    headers: Headers = dict(request.scope["headers"])
+    endpoint.declared.access(caller, request.path_params)
+    given: dict[str, Any] = {**request.path_params, "caller": caller, "headers": headers}
+    if kind := endpoint.parameters.get("query"):
+        given["query"] = decode_query(request.query_params, kind)
+    if kind := endpoint.parameters.get("body"):
+        content = await read_body(request.receive, headers, endpoint.declared.max_body)
+        given["body"] = decode_body(content, kind)
+    return {name: given[name] for name in endpoint.parameters}
+
+
+async def _no_route(scope: Scope, _receive: Receive, _send: Send) -> None:
+    raise errors.NotFound(f"there is no route {scope['path'][:200]!a}")
+
+
+def _refusal(error: errors.Refused) -> Response:
+    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
+    headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
+    if status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    return _json(error.body, status, headers)
+
+
+def _json(body: object, status: int, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(body), status, headers, "application/json")

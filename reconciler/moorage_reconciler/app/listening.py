@@ -1,0 +1,44 @@
+"""The address that a reconciler listens on."""
+
+import ipaddress
+import socket
+
+from moorage_common.errors import ConfigError
+
+_BACKLOG = 4096
+
+
+def bind(address: str) -> socket.socket:
+    """Take HOST:PORT, so that a clash shows before the ledger loads. Port 0 takes any free one."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
+        raise ConfigError(f"--listen takes HOST:PORT, such as 127.0.0.1:8778, not {address!r}")
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+        family, kind, protocol, _, where = min(found)  # IPv4 first
+        listener = socket.socket(family, kind, protocol)
+        try:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind(where)
+        except OSError:
+            listener.close()
+            raise
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ConfigError(f"cannot listen on {address}: {cause}") from error
+    return listener
+
+
+def start_listening(listener: socket.socket) -> None:
+    listener.listen(_BACKLOG)
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def local_url(listener: socket.socket, scheme: str = "http") -> str:
+    """How a program on this machine reaches the listener."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

@@ -1,0 +1,42 @@
+"""What the commands have in common."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage_common.durations import parse_duration
+
+Url = Annotated[
+    str | None,
+    typer.Option(
+        "--url", metavar="URL", help="The reconciler. Default: MOORAGE_URL, or the local one."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Listen = Annotated[str, typer.Option("--listen", metavar="HOST:PORT", help="Where to listen.")]
+StateDir = Annotated[
+    Path | None,
+    typer.Option(
+        "--state-dir",
+        metavar="DIR",
+        help="Holds the database and the admin token. Default: ~/.local/state/moorage.",
+    ),
+]
+
+
+def new_app() -> typer.Typer:
+    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def examples(*lines: str) -> str:
+    """An epilog that the help formatter does not rewrap."""
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def duration(text: str) -> float:
+    """A `parser` for options that take a length of time."""
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None

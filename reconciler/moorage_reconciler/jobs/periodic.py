@@ -1,0 +1,42 @@
+"""Running jobs at an interval, on the event loop."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import structlog
+
+from moorage_common.errors import MoorageError
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    interval: Callable[[], float]
+    """Seconds from one start to the next."""
+    run: Callable[[], Awaitable[object]]
+
+
+@contextlib.contextmanager
+def scheduled(jobs: Sequence[Job]) -> Iterator[None]:
+    """A job never overlaps itself, and runs that were missed collapse into one."""
+    from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+    defaults = {"coalesce": True, "max_instances": 1, "misfire_grace_time": None}
+    scheduler = AsyncIOScheduler(timezone="UTC", job_defaults=defaults)
+    for job in jobs:
+        scheduler.add_job(_run, "interval", [job], name=job.name, seconds=job.interval())
+    scheduler.start()
+    try:
+        yield
+    finally:
+        scheduler.shutdown(wait=False)
+
+
+async def _run(job: Job) -> None:
+    try:
+        await job.run()
+    except MoorageError as error:
+        log.warning("job did not finish", job=job.name, cause=str(error))
