@@ -1,0 +1,72 @@
+# Set-up shared by the scripts. Source it. It reports on stderr, so stdout stays the command's.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+export PATH="$root/.venv/bin:$root/.tools/bin:$PATH:/usr/sbin"
+export UV_PROJECT_ENVIRONMENT="$root/.venv"
+export UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS:-true}
+unset VIRTUAL_ENV
+
+libvirt_build_packages=(gcc libc6-dev libvirt-dev pkg-config python3-dev)
+
+say() { echo "setup: $*" >&2; }
+
+missing_packages() {
+  local package
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) == ?i* ]] || echo "$package"
+  done
+}
+
+# Installs the Debian packages that are missing. Fails, naming them, when it cannot.
+install_packages() {
+  local missing as_root=() output
+  if ! command -v apt-get >/dev/null; then
+    say "this is not Debian or Ubuntu; make sure that you have the equivalents of: $*"
+    return 0
+  fi
+  mapfile -t missing < <(missing_packages "$@")
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo -n)
+  if "${as_root[@]}" true 2>/dev/null; then
+    say "installing the Debian packages ${missing[*]}"
+    output=$(
+      "${as_root[@]}" apt-get update 2>&1
+      "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y \
+        -o DPkg::Lock::Timeout=300 --no-install-recommends "${missing[@]}" 2>&1
+    ) && return 0
+    tail -n 5 <<<"$output" >&2
+  fi
+  say "cannot install ${missing[*]}; run: sudo apt-get install ${missing[*]}"
+  return 1
+}
+
+# Brings .venv in line with uv.lock. The arguments go to `uv sync`.
+sync_virtualenv() {
+  if ! command -v uv >/dev/null; then
+    [[ -s /etc/ssl/certs/ca-certificates.crt ]] || install_packages ca-certificates || true
+    say "installing uv into .tools"
+    python3 "$root/scripts/lib/fetch_uv.py" "$root/uv.lock" "$root/.tools/bin"
+  fi
+  [[ -d $root/.venv ]] || say "installing the Python packages of uv.lock into .venv"
+  uv sync --quiet --frozen --inexact --compile-bytecode --project "$root" "$@"
+}
+
+has_libvirt_binding() { "$root/.venv/bin/python" -c 'import libvirt' 2>/dev/null; }
+
+# Debian's own build of the binding needs no compiler, and unpacking it needs no root.
+borrow_libvirt_binding() {
+  local unpacked="$root/.tools/python3-libvirt" site
+  local from=/usr/lib/python3/dist-packages
+  mkdir -p "$unpacked/binding"
+  if [[ ! -e $from/libvirt.py ]]; then
+    [[ -z $(missing_packages libvirt0) ]] || return 1
+    say "unpacking the Debian package python3-libvirt into .tools"
+    (cd "$unpacked" && apt-get download python3-libvirt && dpkg-deb -x ./*.deb .) &>/dev/null ||
+      return 1
+    from=$unpacked$from
+  fi
+  ln -sf "$from"/libvirt*.py "$from"/libvirtmod*.so "$unpacked/binding"
+  site=$("$root/.venv/bin/python" -c 'import site; print(site.getsitepackages()[0])')
+  echo "$unpacked/binding" >"$site/python3-libvirt.pth"
+  has_libvirt_binding
+}
