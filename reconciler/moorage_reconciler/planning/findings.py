@@ -1,0 +1,103 @@
+"""Findings, and the brakes on their repairs. Nothing here depends on where the evidence is from."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage_common.wire.heal import Action, Outcome, Standing
+from moorage_reconciler.model.consumer import Consumer
+from moorage_reconciler.model.healing import Hold
+from moorage_reconciler.model.journal import JournalEntry
+from moorage_reconciler.model.plan import ConsumerEdit, Plan
+from moorage_reconciler.model.provider import Provider
+
+SMALLEST_RELEASE_CAP = 5
+
+
+class Finding(Struct, frozen=True, gc=False):
+    kind: str
+    reason: str
+    """The evidence, in a sentence."""
+    consumer: str | None = None
+    action: Action = "none"
+    plan: Plan = Plan()
+    """The repair, if there is one to make."""
+    standing: Standing = "drift"
+    """What it means for as long as it is not repaired."""
+    hosts: dict[str, str] = {}
+    """Names by ID."""
+    guest: str | None = None
+    outcome: Outcome = "left"
+
+    def kept(self, why: str) -> "Finding":
+        """The same drift, with its repair held back."""
+        reason = f"{self.reason}; kept because {why}"
+        return replace(self, action="keep", plan=Plan(), reason=reason, outcome="left")
+
+    def done(self) -> "Finding":
+        return replace(self, outcome="done", standing="ok")
+
+    def refused(self, why: object) -> "Finding":
+        return replace(self, outcome="refused", reason=f"{self.reason}; refused because {why}")
+
+    def journalled(self, at: float, run: str, who: str, applied: Plan) -> JournalEntry:
+        return JournalEntry(at, run, self.action, who, self.reason, applied, self.hosts)
+
+
+def repair(finding: Finding, action: Action, *edits: ConsumerEdit) -> Finding:
+    """The finding with a repair, whose edits are made together."""
+    return replace(finding, action=action, plan=Plan(consumers=edits), outcome="planned")
+
+
+def same_claim(one: Consumer | None, other: Consumer | None) -> bool:
+    """Whether owner and amounts agree, whatever the generations and times."""
+    if one is None or other is None:
+        return one is other
+    same_owner = (one.project, one.user, one.type) == (other.project, other.user, other.type)
+    return same_owner and sorted(one.allocations) == sorted(other.allocations)
+
+
+def usage_shifts(plan: Plan) -> Iterator[tuple[tuple[str, str], int]]:
+    """What the plan takes from and adds to each provider and class, row by row."""
+    for edit in plan.consumers:
+        for sign, side in ((-1, edit.before), (1, edit.after)):
+            for row in side.allocations if side else ():
+                yield (row.provider, row.resource_class), sign * row.amount
+
+
+def respect_holds(
+    findings: Iterable[Finding], hold_on: Callable[[str], Hold | None]
+) -> list[Finding]:
+    def respected(finding: Finding) -> Finding:
+        why = why_held(finding.plan, hold_on)
+        return finding.kept(why) if why else finding
+
+    return [respected(finding) for finding in findings]
+
+
+def why_held(plan: Plan, hold_on: Callable[[str], Hold | None]) -> str | None:
+    for edit in plan.consumers:
+        if hold := hold_on(edit.uuid):
+            return f"it is on hold since {hold.who} undid run {hold.run}; see `moorage holds`"
+    return None
+
+
+def release_cap(consumers: int) -> int:
+    return max(SMALLEST_RELEASE_CAP, consumers // 10)
+
+
+def cap_releases(findings: Sequence[Finding], cap: int) -> tuple[list[Finding], list[str]]:
+    """So many orphans at once suggest bad evidence, so keep them all. Also returns how to go on."""
+    releases = sum(finding.action == "release" for finding in findings)
+    if releases <= cap:
+        return list(findings), []
+    why = f"the run would release {releases}, above the cap of {cap} (see --max-releases)"
+    note = (
+        f"Releasing {releases} at once is above the cap of {cap}, so nothing is released. "
+        f"If those guests are really gone, run again with --apply --max-releases {releases}."
+    )
+    return [each.kept(why) if each.action == "release" else each for each in findings], [note]
+
+
+ProviderLookup = Callable[[str], Provider | None]
