@@ -1,0 +1,3 @@
+from moorage_agent.cli import main
+
+main()

@@ -1,0 +1,217 @@
+"""agent.toml. docs/discovery.md is its reference."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Literal, TypeVar
+
+from msgspec import Meta, field
+
+from moorage_agent.cpusets import format_cpuset, parse_cpuset
+from moorage_agent.names import check_class, check_traits
+from moorage_common.config import Section
+from moorage_common.durations import Duration, parse_duration
+from moorage_common.wire.base import MAX_AMOUNT, Count, Name, Positive
+from moorage_common.wire.tree import Layout
+
+T = TypeVar("T")
+V = TypeVar("V")
+
+Patterns = str | tuple[str, ...]
+
+_HEX = r"[0-9a-f*?]+"
+_SHORT_ADDRESS = re.compile(rf"[0-9a-f]{{2}}:{_HEX}\.[0-7*?]")
+_PATTERN = re.compile(
+    r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]|[0-9a-f]{4}:[0-9a-f]{4}|(?=.*[*?])[0-9a-f*?:.]+"
+)
+_PROVIDER_KEY = re.compile(r"root|numa[0-9]+|(pf|gpu|pci)-[0-9a-f]{4,8}:[0-9a-f:]{5}\.[0-7]")
+_COUNTED_PER_NODE = re.compile(r"VCPU|PCPU|MEMORY_MB|CUSTOM_HUGEPAGES_.*")
+_COUNTED_PER_DEVICE = re.compile(r"SRIOV_NET_VF|PGPU|VGPU|PCI_DEVICE|NET_BW_.*")
+
+# Placement's names hold 200 characters, and a device's provider adds up to 21 to the host's.
+_LONGEST_HOST_NAME = 179
+
+
+def is_counted_per_node(resource_class: str) -> bool:
+    return bool(_COUNTED_PER_NODE.fullmatch(resource_class))
+
+
+def host_name(name: str) -> str:
+    if not (name.isprintable() and name == name.strip() and 0 < len(name) <= _LONGEST_HOST_NAME):
+        raise ValueError(
+            f"expected 1 to {_LONGEST_HOST_NAME} printable characters "
+            f"with no space at either end, got {name[:80]!r}"
+        )
+    return name
+
+
+def device_patterns(patterns: Patterns) -> tuple[str, ...]:
+    """Shell-style patterns, to be tried on a function's address and on its `vendor:device`."""
+    found = []
+    for given in (patterns,) if isinstance(patterns, str) else patterns:
+        pattern = given.strip().lower()
+        if _SHORT_ADDRESS.fullmatch(pattern):
+            pattern = f"0000:{pattern}"
+        if not _PATTERN.fullmatch(pattern):
+            raise ValueError(
+                "expected a PCI address such as 0000:41:00.0 or IDs such as 10de:20b0, "
+                f"where * matches anything, got {given!r}"
+            )
+        found.append(pattern)
+    return tuple(found)
+
+
+def _check_duration(key: str, value: Duration, least: str, most: str) -> None:
+    if not parse_duration(least) <= _parsed(key, parse_duration, value) <= parse_duration(most):
+        raise ValueError(f"{key}: expected between {least} and {most}, got {value!r}")
+
+
+def _parsed(key: str, parse: Callable[[V], T], value: V) -> T:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from error
+
+
+class InventoryConfig(Section, frozen=True):
+    total: Positive | None = None
+    reserved: Count | None = None
+    allocation_ratio: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    min_unit: Positive | None = None
+    max_unit: Positive | None = None
+    step_size: Positive | None = None
+
+    def __post_init__(self) -> None:
+        if (self.min_unit or 1) > (self.max_unit or MAX_AMOUNT):
+            raise ValueError(f"min_unit: expected at most max_unit, {self.max_unit}")
+        if (self.reserved or 0) > (self.total or MAX_AMOUNT):
+            raise ValueError(f"reserved: expected at most total, {self.total}")
+
+
+class ProviderConfig(Section, frozen=True):
+    traits: tuple[str, ...] = ()
+    inventory: dict[str, InventoryConfig] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_traits("traits", self.traits)
+        for name in self.inventory:
+            check_class("inventory", name)
+
+
+class CpuConfig(Section, frozen=True):
+    dedicated: str = ""
+    shared: str | None = None
+
+    def __post_init__(self) -> None:
+        dedicated = _parsed("dedicated", parse_cpuset, self.dedicated)
+        if both := dedicated & _parsed("shared", parse_cpuset, self.shared or ""):
+            raise ValueError(f"expected no CPU in both shared and dedicated: {format_cpuset(both)}")
+
+
+class MemoryConfig(Section, frozen=True):
+    cpuless_nodes: tuple[Count, ...] = ()
+
+
+class StorageConfig(Section, frozen=True):
+    path: Name | None = None
+    volumes: tuple[Name, ...] = ()
+    medium: Literal["ssd", "hdd"] | None = None
+    shared_pool: Annotated[str, Meta(min_length=1, max_length=200)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.path and not self.path.startswith("/"):
+            raise ValueError(f"path: expected an absolute path, got {self.path!r}")
+        if self.shared_pool and not self.shared_pool.isprintable():
+            raise ValueError(f"shared_pool: expected printable text, got {self.shared_pool!r}")
+        if self.shared_pool and not (self.path or self.volumes):
+            raise ValueError("shared_pool: expected path or volumes too, to say where the pool is")
+
+
+class DevicesConfig(Section, frozen=True):
+    allow: Patterns | None = None
+    deny: Patterns = ()
+
+    def __post_init__(self) -> None:
+        _parsed("allow", device_patterns, self.allow or ())
+        _parsed("deny", device_patterns, self.deny)
+
+
+class DeviceRule(Section, frozen=True):
+    match: Patterns
+    traits: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not _parsed("match", device_patterns, self.match):
+            raise ValueError("match: expected at least one device")
+        check_traits("traits", self.traits)
+
+
+class NicRule(DeviceRule, frozen=True):
+    physnet: Name | None = None
+    egress_kbps: Positive | None = None
+    ingress_kbps: Positive | None = None
+
+
+class GpuRule(DeviceRule, frozen=True):
+    model: Name | None = None
+    vgpu_type: Name | None = None
+    max_instances: Positive | None = None
+
+
+class PassthroughRule(DeviceRule, frozen=True):
+    resource_class: str = "PCI_DEVICE"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_class("resource_class", self.resource_class)
+        if is_counted_per_node(self.resource_class) or self.resource_class == "DISK_GB":
+            raise ValueError(
+                f"resource_class: expected a class of device, not {self.resource_class}"
+            )
+
+
+class TopologyConfig(Section, frozen=True):
+    rack: Name | None = None
+    zone: Name | None = None
+    power: Name | None = None
+
+
+class LibvirtConfig(Section, frozen=True):
+    enabled: bool = True
+    uri: Name | None = None
+    timeout: Duration = "15s"
+
+    def __post_init__(self) -> None:
+        _check_duration("timeout", self.timeout, "100ms", "1h")
+
+
+class AgentConfig(Section, frozen=True):
+    name: str | None = None
+    layout: Layout = "numa"
+    interval: Duration = "60s"
+    traits: tuple[str, ...] = ()
+    topology: TopologyConfig = TopologyConfig()
+    libvirt: LibvirtConfig = LibvirtConfig()
+    cpu: CpuConfig = CpuConfig()
+    memory: MemoryConfig = MemoryConfig()
+    storage: StorageConfig = StorageConfig()
+    inventory: dict[str, InventoryConfig] = field(default_factory=dict)
+    providers: dict[str, ProviderConfig] = field(default_factory=dict)
+    devices: DevicesConfig = DevicesConfig()
+    nic: tuple[NicRule, ...] = ()
+    gpu: tuple[GpuRule, ...] = ()
+    passthrough: tuple[PassthroughRule, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.name is not None:
+            _parsed("name", host_name, self.name)
+        _check_duration("interval", self.interval, "100ms", "1d")
+        check_traits("traits", self.traits)
+        for name, settings in self.inventory.items():
+            check_class("inventory", name)
+            if settings.total and (is_counted_per_node(name) or _COUNTED_PER_DEVICE.match(name)):
+                raise ValueError(f"inventory.{name}.total: expected none, as {name} is discovered")
+        for key in self.providers:
+            if not _PROVIDER_KEY.fullmatch(key):
+                raise ValueError(
+                    f"providers: expected a key such as root, numa0 or pf-0000:41:00.0, got {key!r}"
+                )

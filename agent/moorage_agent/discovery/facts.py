@@ -1,0 +1,42 @@
+"""Everything that one scan reads of the hardware."""
+
+from dataclasses import dataclass
+
+from moorage_agent.discovery.cpu import Cpus, read_cpus
+from moorage_agent.discovery.mdev import Mdev, read_mdevs
+from moorage_agent.discovery.memory import default_hugepage_kib
+from moorage_agent.discovery.numa import Node, read_nodes
+from moorage_agent.discovery.pci import Function, read_functions
+from moorage_agent.discovery.processor import Processor, read_processor
+from moorage_agent.discovery.storage import Filesystem, read_rotation
+from moorage_agent.discovery.sysfs import Sysfs
+from moorage_agent.gaps import Gaps
+
+
+@dataclass(frozen=True)
+class Facts:
+    processor: Processor
+    cpus: Cpus
+    nodes: tuple[Node, ...] | None
+    default_hugepage_kib: int | None
+    functions: dict[str, Function]
+    mdevs: tuple[Mdev, ...]
+    filesystem: Filesystem | None
+    disks_spin: frozenset[bool]
+
+
+def read_facts(sysfs: Sysfs, filesystem: Filesystem | None, gaps: Gaps) -> Facts:
+    cpus = read_cpus(sysfs, gaps)
+    hugepage_kib = None
+    with gaps.noting("memory"):
+        hugepage_kib = default_hugepage_kib(sysfs)
+    return Facts(
+        processor=read_processor(sysfs, gaps),
+        cpus=cpus,
+        nodes=read_nodes(sysfs, cpus.online, gaps),
+        default_hugepage_kib=hugepage_kib,
+        functions=read_functions(sysfs, gaps),
+        mdevs=read_mdevs(sysfs, gaps),
+        filesystem=filesystem,
+        disks_spin=read_rotation(sysfs, filesystem, gaps),
+    )

@@ -1,0 +1,82 @@
+"""The ways in which a device can be sliced: mdevs, and the vGPU files of newer NVIDIA drivers."""
+
+import re
+from dataclasses import dataclass, field
+
+from moorage_agent.discovery.sysfs import Sysfs, count
+from moorage_agent.gaps import Gaps, Unreadable
+
+MDEVS = "sys/bus/mdev/devices"
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+@dataclass(frozen=True)
+class SliceType:
+    id: str
+    name: str
+    available: int
+    """How many more can be made on this function now."""
+    max_instances: int | None = None
+    """How many fit on the whole card, where the driver says so."""
+
+
+@dataclass(frozen=True)
+class Mediation:
+    types: tuple[SliceType, ...] = ()
+    mdevs: dict[str, str] = field(default_factory=dict)
+    """The type of each existing mdev, by UUID."""
+    current_type: str | None = None
+    """The type of a VF that is itself a vGPU."""
+
+
+@dataclass(frozen=True)
+class Mdev:
+    uuid: str
+    type: str
+    parent: str
+
+
+def read_mediation(sysfs: Sysfs, path: str, names: list[str]) -> Mediation:
+    types: list[SliceType] = []
+    current = None
+    if "mdev_supported_types" in names:
+        types += _mdev_types(sysfs, f"{path}/mdev_supported_types")
+    if "nvidia" in names:
+        types += _creatable_types(sysfs.text(f"{path}/nvidia/creatable_vgpu_types") or "")
+        current = sysfs.optional(f"{path}/nvidia/current_vgpu_type", count)
+    mdevs = {name: _type_of(sysfs, f"{path}/{name}") for name in filter(UUID.fullmatch, names)}
+    return Mediation(tuple(types), mdevs, f"nvidia-{current}" if current else None)
+
+
+def read_mdevs(sysfs: Sysfs, gaps: Gaps) -> tuple[Mdev, ...]:
+    """Every mdev, including those whose parent is no PCI device."""
+    mdevs = []
+    with gaps.noting("pci"):
+        for uuid in filter(UUID.fullmatch, sysfs.names(MDEVS) or ()):
+            parent = (sysfs.link(f"{MDEVS}/{uuid}") or "").rpartition("/")[0].rpartition("/")[2]
+            mdevs.append(Mdev(uuid, _type_of(sysfs, f"{MDEVS}/{uuid}"), parent))
+    return tuple(mdevs)
+
+
+def _type_of(sysfs: Sysfs, path: str) -> str:
+    name = sysfs.link_name(f"{path}/mdev_type")
+    if not name:
+        raise Unreadable(f"/{path}/mdev_type is missing")
+    return name
+
+
+def _mdev_types(sysfs: Sysfs, path: str) -> list[SliceType]:
+    types = []
+    for name in sysfs.names(path) or ():
+        description = sysfs.text(f"{path}/{name}/description") or ""
+        most = re.search(r"max_instance=([0-9]{1,6})", description)
+        available = sysfs.required(f"{path}/{name}/available_instances", count)
+        label = sysfs.text(f"{path}/{name}/name") or name
+        types.append(SliceType(name, label, available, int(most[1]) if most else None))
+    return types
+
+
+def _creatable_types(table: str) -> list[SliceType]:
+    """Rows such as `557 : NVIDIA A2-4Q`. A VF that is a vGPU already lists none."""
+    rows = re.findall(r"^\s*([0-9]+)\s*:\s*(.+?)\s*$", table, re.M)
+    return [SliceType(f"nvidia-{number}", name, available=1) for number, name in rows]

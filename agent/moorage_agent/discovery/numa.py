@@ -1,0 +1,76 @@
+"""NUMA nodes, each with its online CPUs and its memory."""
+
+from dataclasses import dataclass
+
+from moorage_agent.cpusets import parse_cpuset, parse_mask
+from moorage_agent.discovery.cpu import CPUS
+from moorage_agent.discovery.memory import Memory, read_machine_memory, read_memory
+from moorage_agent.discovery.sysfs import Sysfs, numbered
+from moorage_agent.gaps import Gaps, Unreadable
+
+NODES = "sys/devices/system/node"
+
+
+@dataclass(frozen=True)
+class Node:
+    id: int
+    cpus: frozenset[int] | None
+    """None if unknown, as is `memory`."""
+    memory: Memory | None
+
+
+def read_nodes(sysfs: Sysfs, online: frozenset[int] | None, gaps: Gaps) -> tuple[Node, ...] | None:
+    """None if it is unknown which nodes there are. A kernel without NUMA has one, node 0."""
+    with gaps.noting("cpu", "memory"):
+        if ids := _node_ids(sysfs, online):
+            return _listed_nodes(sysfs, ids, online, gaps)
+        memory = None
+        with gaps.noting("memory"):
+            memory = read_machine_memory(sysfs)
+        return (Node(0, online, memory),)
+    return None
+
+
+def _node_ids(sysfs: Sysfs, online: frozenset[int] | None) -> list[int]:
+    names = sysfs.names(NODES)
+    announced = sysfs.optional(f"{NODES}/online", parse_cpuset) or frozenset()
+    if ids := sorted(announced.union(numbered(names, "node"))):
+        return ids
+    if online is None or any(numbered(sysfs.names(f"{CPUS}/cpu{n}"), "node") for n in online):
+        raise Unreadable(f"/{NODES} lists no NUMA node")
+    return []
+
+
+def _listed_nodes(
+    sysfs: Sysfs, ids: list[int], online: frozenset[int] | None, gaps: Gaps
+) -> tuple[Node, ...]:
+    nodes = []
+    counted: frozenset[int] = frozenset()
+    for node in ids:
+        cpus = memory = None
+        # A node's CPUs also decide whether its memory is guest RAM.
+        with gaps.noting("cpu", "memory"):
+            if online is None:
+                raise Unreadable("it is unknown which CPUs are online")
+            # Faulty firmware can list one CPU under several nodes. The first one keeps it.
+            cpus = (_node_cpus(sysfs, node) & online) - counted
+            counted |= cpus
+        with gaps.noting("memory"):
+            memory = _node_memory(sysfs, node, alone=len(ids) == 1)
+        nodes.append(Node(node, cpus, memory))
+    return tuple(nodes)
+
+
+def _node_cpus(sysfs: Sysfs, node: int) -> frozenset[int]:
+    path = f"{NODES}/node{node}"
+    listed = sysfs.optional(f"{path}/cpulist", parse_cpuset)
+    if listed is None:
+        return sysfs.required(f"{path}/cpumap", parse_mask)
+    return listed or sysfs.optional(f"{path}/cpumap", parse_mask) or frozenset()
+
+
+def _node_memory(sysfs: Sysfs, node: int, alone: bool) -> Memory:
+    path = f"{NODES}/node{node}"
+    if alone and sysfs.text(f"{path}/meminfo") is None:
+        return read_machine_memory(sysfs)
+    return read_memory(sysfs, f"{path}/meminfo", f"{path}/hugepages")

@@ -1,0 +1,89 @@
+"""Reading /sys and /proc, of this machine or of an unpacked capture.
+
+A thing that is absent gives None. One that is there but cannot be read raises `Unreadable`.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from moorage_agent.gaps import Unreadable
+
+T = TypeVar("T")
+
+_LARGEST_FILE = 32 * 1024**2
+
+
+class Sysfs:
+    def __init__(self, root: Path = Path("/")) -> None:
+        self.root = root.resolve()
+        self.is_live = self.root == Path("/")
+
+    def text(self, path: str) -> str | None:
+        try:
+            # Without O_NONBLOCK, a FIFO in a capture would hang the scan.
+            descriptor = os.open(f"{self.root}/{path}", os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                content = bytearray()
+                while len(content) < _LARGEST_FILE and (chunk := os.read(descriptor, 65536)):
+                    content += chunk
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise _unreadable(path, error) from error
+        return content.decode(errors="replace").strip("\0 \t\r\n")
+
+    def optional(self, path: str, parse: Callable[[str], T]) -> T | None:
+        text = self.text(path)
+        try:
+            return None if text is None else parse(text)
+        except ValueError as error:
+            raise Unreadable(f"/{path}: {error}") from error
+
+    def required(self, path: str, parse: Callable[[str], T]) -> T:
+        value = self.optional(path, parse)
+        if value is None:
+            raise Unreadable(f"/{path} is missing")
+        return value
+
+    def names(self, path: str) -> list[str] | None:
+        try:
+            with os.scandir(f"{self.root}/{path}") as entries:
+                return sorted(entry.name for entry in entries)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise _unreadable(path, error) from error
+
+    def link(self, path: str) -> str | None:
+        """Where a symbolic link points, whether or not anything is there."""
+        try:
+            return str((self.root / path).readlink())
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise _unreadable(path, error) from error
+
+    def link_name(self, path: str) -> str | None:
+        target = self.link(path)
+        return target and target.rpartition("/")[2]
+
+
+def _unreadable(path: str, error: OSError) -> Unreadable:
+    return Unreadable(f"/{path} cannot be read: {error.strerror}")
+
+
+def numbered(names: list[str] | None, prefix: str) -> list[int]:
+    """The numbers of entries such as `node0` and `node8`, in numeric order."""
+    matches = (re.fullmatch(f"{prefix}([0-9]{{1,5}})", name) for name in names or ())
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,20}", text):
+        raise ValueError(f"expected a whole number, got {text[:40]!r}")
+    return int(text)

@@ -1,0 +1,77 @@
+"""One look at the host: its hardware as a tree, its guests, and what could not be read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from moorage_agent.deadline import Lane
+from moorage_agent.discovery.facts import Facts, read_facts
+from moorage_agent.discovery.storage import Filesystem, measure, storage_path
+from moorage_agent.gaps import Gaps, sentences
+from moorage_agent.settings import Settings
+from moorage_agent.tree.build import build_tree
+from moorage_agent.virt.disks import GuestStorage
+from moorage_agent.virt.hypervisor import Hypervisor
+from moorage_common.durations import parse_duration
+from moorage_common.wire.domain import DomainList
+from moorage_common.wire.tree import HostTree, Source
+
+_STORAGE_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Scan:
+    facts: Facts
+    tree: HostTree
+    domains: DomainList
+    incomplete: dict[Source, tuple[str, ...]]
+    warnings: tuple[str, ...]
+
+
+class Scanner:
+    def __init__(self, settings: Settings, changed: Callable[[], None] | None = None) -> None:
+        """With `changed`, libvirt's events call it from another thread."""
+        self._settings = settings
+        self._filesystem: Lane[Filesystem | None] = Lane("the guest storage")
+        uri, timeout = settings.libvirt_uri, parse_duration(settings.config.libvirt.timeout)
+        self._hypervisor = Hypervisor(uri, timeout, changed) if uri else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._hypervisor:
+            self._hypervisor.close()
+
+    @property
+    def waiting_for_libvirt(self) -> bool:
+        return self._hypervisor is not None and not self._hypervisor.answered
+
+    def scan(self) -> Scan:
+        gaps = Gaps()
+        storage = self._guest_storage(gaps)
+        facts = read_facts(self._settings.sysfs, storage.filesystem, gaps)
+        tree = build_tree(facts, self._settings.config, gaps)
+        if self._hypervisor:
+            domains = self._hypervisor.domains(facts, storage, gaps)
+            warnings = self._hypervisor.check_capabilities(facts, gaps)
+        else:
+            domains, warnings = DomainList(), []
+            gaps.add("domains", f"guests are unknown on this host: {self._settings.why_no_libvirt}")
+        return Scan(facts, tree, domains, gaps.by_source(), sentences(warnings))
+
+    def _guest_storage(self, gaps: Gaps) -> GuestStorage:
+        config = self._settings.config.storage
+
+        def find() -> Filesystem | None:
+            path = storage_path(config, self._settings.sysfs)
+            return measure(path) if path else None
+
+        with gaps.noting("storage"):
+            return GuestStorage(self._filesystem.run(find, _STORAGE_SECONDS), config.volumes)
+        return GuestStorage(None, config.volumes, measured=False)
+
+
+def scan_once(settings: Settings) -> Scan:
+    with Scanner(settings) as scanner:
+        return scanner.scan()

@@ -1,0 +1,1 @@
+"""Facts and configuration in, the wanted provider tree out. Nothing here reads the machine."""

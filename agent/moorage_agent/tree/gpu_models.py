@@ -1,0 +1,96 @@
+"""Which functions are GPUs, and what they are called.
+
+The names are built in, not read from pci.ids or a driver, so that one card has one trait on
+every host, whatever is installed there and whichever driver holds the card.
+"""
+
+from moorage_agent.discovery.pci import Function
+
+NVIDIA, AMD, INTEL = "10de", "1002", "8086"
+
+_VENDORS = {NVIDIA: "NVIDIA", AMD: "AMD", INTEL: "INTEL"}
+_DEVICE_IDS = {
+    NVIDIA: {
+        "K80": "102d",
+        "M10": "13bd",
+        "M60": "13f2",
+        "P4": "1bb3",
+        "P40": "1b38",
+        "P100": "15f7 15f8 15f9",
+        "V100": "1db1 1db3 1db4 1db5 1db6 1db8",
+        "V100S": "1df6",
+        "T4": "1eb8",
+        "A2": "25b6",
+        "A10": "2236",
+        "A10G": "2237",
+        "A30": "20b7",
+        "A40": "2235",
+        "A100": "20b0 20b1 20b2 20b3 20b5 20f1",
+        "A800": "20f3 20f5",
+        "L4": "27b8",
+        "L20": "26ba",
+        "L40": "26b5",
+        "L40S": "26b9",
+        "H20": "2329",
+        "H100": "2321 2330 2331 2339",
+        "H200": "2335 233b",
+        "H800": "2322 2324",
+        "GH200": "2342 2348",
+        "B200": "2901",
+        "GB200": "2941",
+        "RTX_A4000": "24b0",
+        "RTX_A5000": "2231",
+        "RTX_A6000": "2230",
+        "RTX_6000_ADA": "26b1",
+        "RTX_3090": "2204",
+        "RTX_4090": "2684",
+        "RTX_5090": "2b85",
+    },
+    AMD: {
+        "MI25": "6860",
+        "MI100": "738c 738e",
+        "MI210": "740f",
+        "MI250": "7408 740c",
+        "MI300A": "74a0",
+        "MI300X": "74a1",
+        "MI325X": "74a5",
+        "V620": "73a1",
+    },
+}
+_MODELS = {
+    f"{vendor}:{device}": model
+    for vendor, models in _DEVICE_IDS.items()
+    for model, devices in models.items()
+    for device in devices.split()
+}
+_MODELS_BY_SUBSYSTEM = {("10de:25b6", "14a9"): "A16"}
+
+FRAMEBUFFER_GB = {
+    "A2": 16,
+    "A10": 24,
+    "A16": 16,
+    "A40": 48,
+    "L4": 24,
+    "L20": 48,
+    "L40": 48,
+    "L40S": 48,
+}
+
+
+def is_display(function: Function) -> bool:
+    """Compute cards call themselves display controllers or processing accelerators."""
+    return function.pci_class.startswith(("03", "12"))
+
+
+def is_gpu(function: Function) -> bool:
+    """BMCs and virtual displays have the same class as GPUs, so the maker decides."""
+    return is_display(function) and function.vendor in (NVIDIA, AMD)
+
+
+def vendor_name(function: Function) -> str:
+    return _VENDORS.get(function.vendor, function.vendor)
+
+
+def model_name(function: Function) -> str:
+    special = _MODELS_BY_SUBSYSTEM.get((function.ids, function.subsystem_device or ""))
+    return special or _MODELS.get(function.ids, function.device)

@@ -1,0 +1,1 @@
+"""Guests and capabilities, from libvirt. Only `connection` loads the optional binding."""

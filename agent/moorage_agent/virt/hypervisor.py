@@ -1,0 +1,153 @@
+"""What a scan asks of libvirt. Whatever libvirt does, each answer comes in bounded time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from moorage_agent.deadline import Call, Lane
+from moorage_agent.discovery.facts import Facts
+from moorage_agent.gaps import Gaps, Unreadable
+from moorage_agent.virt.capabilities import disagreements
+from moorage_agent.virt.disks import GuestStorage, disk_gb
+from moorage_agent.virt.domain_xml import Disk, HostContext, parse_domain
+from moorage_common.wire.domain import Domain, DomainList
+
+if TYPE_CHECKING:
+    from moorage_agent.virt.connection import Connection
+
+_CLOSE_SECONDS = 1.0
+_DETAILS_SECONDS = 5.0
+_BRIEF_WAIT_SECONDS = 0.2
+
+
+@dataclass
+class _Listing:
+    domains: dict[str, Domain] = field(default_factory=dict)
+    disks: dict[str, list[Disk]] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """The reason, by UUID."""
+
+
+class Hypervisor:
+    def __init__(self, uri: str, timeout: float, changed: Callable[[], None] | None = None) -> None:
+        """With `changed`, it listens for events and calls that from another thread."""
+        self._uri = uri
+        self._timeout = timeout
+        self._changed = changed
+        self._connection: Connection | None = None
+        self._listing: Lane[_Listing] = Lane(f"libvirt at {uri}")
+        self._details: Lane[None] = Lane("libvirt, asked for disk sizes,")
+        self._capabilities: Call[str] | None = None
+        self._capabilities_asked_for: object = None
+        self.answered = False
+        """Whether libvirt gave a list of domains when it was last asked."""
+
+    def close(self) -> None:
+        if self._connection:
+            Call("closing libvirt", self._connection.close).start().finished(_CLOSE_SECONDS)
+
+    def domains(self, facts: Facts, storage: GuestStorage, gaps: Gaps) -> DomainList:
+        self.answered = False
+        try:
+            listing = self._listing.run(lambda: self._list(_context(facts)), self._timeout)
+        except Unreadable as error:
+            gaps.add("domains", f"guests are unknown on this host: {error}")
+            return DomainList()
+        self.answered = True
+        for uuid, reason in sorted(listing.unreadable.items()):
+            gaps.add("domains", f"domain {uuid} cannot be read: {reason}")
+
+        # These calls reach into QEMU, so one stuck guest can hang them. The list stands anyway.
+        unsized: dict[str, str] = {}
+        with gaps.noting("disks"):
+            timeout = min(self._timeout, _DETAILS_SECONDS)
+            self._details.run(lambda: self._add_details(listing, storage, unsized), timeout)
+        domains = tuple(domain for _, domain in sorted(listing.domains.copy().items()))
+        for domain in domains:
+            if domain.disk_gb is None:
+                reason = unsized.get(domain.uuid, "libvirt did not say")
+                gaps.add("disks", f"the size of the disks of {domain.name} is unknown: {reason}")
+        return DomainList(domains, tuple(sorted(listing.unreadable)))
+
+    def check_capabilities(self, facts: Facts, gaps: Gaps) -> list[str]:
+        """Warnings. libvirt can take many seconds over this, so it is asked only after a change."""
+        if not (self.answered and self._connection):
+            return []
+        subject = (self._connection, facts.nodes)
+        call = self._capabilities
+        if call is None or (call.finished() and subject != self._capabilities_asked_for):
+            call = self._capabilities = Call(
+                "libvirt, asked for its capabilities,", self._connection.capabilities
+            ).start()
+            self._capabilities_asked_for = subject
+        # A daemon does not hold up its report: a later scan picks the answer up.
+        patient = self._changed is None or call.silence() >= self._timeout
+        if patient or call.finished(within=_BRIEF_WAIT_SECONDS):
+            try:
+                return disagreements(call.result(self._timeout), facts)
+            except Unreadable as error:
+                gaps.add("capabilities", str(error))
+                self._capabilities_asked_for = None
+        return []
+
+    def _connect(self) -> "Connection":
+        from moorage_agent.virt.connection import Connection
+
+        if self._connection and not self._connection.is_alive():
+            dead, self._connection = self._connection, None
+            dead.close()
+        self._connection = self._connection or Connection(self._uri, self._changed)
+        return self._connection
+
+    def _list(self, host: HostContext) -> _Listing:
+        from moorage_agent.virt.connection import Vanished
+
+        listing = _Listing()
+        for guest in self._connect().guests():
+            self._listing.made_progress()
+            try:
+                xml, state, persistent, migration = guest.describe()
+                domain, disks = parse_domain(xml, state, persistent, host)
+            except Vanished:
+                continue
+            except Unreadable as error:
+                listing.unreadable[guest.uuid] = str(error)
+                continue
+            size = None if disks else 0
+            listing.domains[guest.uuid] = structs.replace(domain, migration=migration, disk_gb=size)
+            listing.disks[guest.uuid] = disks
+        return listing
+
+    def _add_details(
+        self, listing: _Listing, storage: GuestStorage, unsized: dict[str, str]
+    ) -> None:
+        """Fills the listing in as it goes, so that a hang keeps what came before it."""
+        connection = self._connection
+        if connection is None or not listing.domains:
+            return
+        for guest in connection.guests():
+            self._details.made_progress()
+            if (domain := listing.domains.get(guest.uuid)) is None:
+                continue
+            if domain.state != "shutoff" and guest.is_leaving():
+                listing.domains[guest.uuid] = domain = structs.replace(domain, migration="outgoing")
+            try:
+                size = disk_gb(connection, guest, listing.disks[guest.uuid], storage)
+                listing.domains[guest.uuid] = structs.replace(domain, disk_gb=size)
+            except Unreadable as error:
+                unsized[guest.uuid] = str(error)
+
+
+def _context(facts: Facts) -> HostContext:
+    memories = [node.memory for node in facts.nodes or () if node.memory]
+    return HostContext(
+        default_hugepage_kib=facts.default_hugepage_kib or 2048,
+        hugepage_sizes=frozenset(size for memory in memories for size in memory.hugepages),
+        interface_addresses={
+            name: function.address
+            for function in facts.functions.values()
+            for name in function.interfaces
+        },
+    )
