@@ -1,12 +1,18 @@
 """Hosts: the provider trees that an agent manages."""
 
 import uuid
-from typing import Any
+from typing import Any, Literal
 
-from moorage_common.wire.tree import HostTree
+from msgspec.structs import replace
+
+from moorage_common.wire.tree import HostTree, Topology, WantedProvider
+from moorage_reconciler.model.provider import Inventory, Provider, shared
 from moorage_reconciler.model.table import Index, Record, Table
 
 _NAMESPACE = uuid.UUID("5b0e7d0c-6f0b-4c55-9d0b-2f1c3a8e6b41")
+
+DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
+TOPOLOGY_LEVELS = ("rack", "zone", "power")
 
 
 class Host(Record, frozen=True):
@@ -21,14 +27,102 @@ class Host(Record, frozen=True):
     pool: str | None = None
     """The UUID of the sharing provider that holds its guests' disks."""
     disabled: bool = False
+    disabled_reason: str | None = None
+    machine: str | None = None
+    tree_digest: str | None = None
+    """Of the tree that its agent last sent."""
+    reported: HostTree | None = None
+    """That tree, if it is not `tree`: some of it was blocked, carried forward or only jitter."""
+    blocked: str | None = None
+    """Why the reported tree cannot be applied."""
+    vanished: dict[str, WantedProvider] = {}
+    """What is no longer reported but still allocated, as last seen, by provider UUID.
+
+    For a provider that is still in `tree`, this lists only the inventories that it has lost.
+    """
+    closed: dict[str, dict[str, Inventory]] = {}
+    """The inventories that are fully reserved to keep claims off, as they were before."""
+    topology: Topology = Topology()
+    """In effect: the agent's, but for `overrides`."""
+    overrides: Topology = Topology()
+
+    def opened(self, provider: Provider) -> Provider:
+        """The provider as it would be if it were neither disabled nor vanished."""
+        before = self.closed.get(provider.uuid)
+        if not before:
+            return provider
+        inventories = {
+            name: replace(now, reserved=min(before[name].reserved, now.total))
+            if name in before and now.reserved == before[name].total
+            else now
+            for name, now in provider.inventories.items()
+        }
+        return replace(provider, inventories=inventories)
+
+
+class Clash(Record, frozen=True):
+    """An agent whose reports are refused, because its name or its ID belongs to another."""
+
+    kind: Literal["name", "clone"]
+    host_id: str
+    mark: str
+    """What tells this agent from others with its ID, such as `machine:...`."""
+    name: str
+    machine: str | None
+    boot_id: str
+    holder: str
+    """The root provider of the host that it clashes with."""
+    since: float
+    separated_as: str | None = None
+    """The ID that an operator gave a clone. From then on it reports as that host."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.host_id}/{self.mark}"
+
+
+def derived_uuid(*parts: str) -> str:
+    return str(uuid.uuid5(_NAMESPACE, "/".join(parts)))
 
 
 def provider_uuid(host_id: str, key: str) -> str:
-    return str(uuid.uuid5(_NAMESPACE, f"{host_id}/{key}"))
+    return derived_uuid(host_id, key)
 
 
-HOSTS = Table("host", Host, key=lambda host: host.id)
+def pool_uuid(name: str) -> str:
+    return derived_uuid("pool", name)
+
+
+def aggregate_uuid(level: str, name: str) -> str:
+    """The aggregate that mirrors a rack, zone, power feed or pool."""
+    return derived_uuid("aggregate", level, name)
+
+
+def _compact_provider(wanted: WantedProvider) -> WantedProvider:
+    return replace(
+        wanted,
+        key=shared(wanted.key),
+        inventories={shared(name): shared(each) for name, each in wanted.inventories.items()},
+        traits={shared(name): source for name, source in wanted.traits.items()},
+        shared_cpus=shared(wanted.shared_cpus),
+        dedicated_cpus=shared(wanted.dedicated_cpus),
+        functions={shared(address): shared(name) for address, name in wanted.functions.items()},
+    )
+
+
+def _compact(host: Host) -> Host:
+    providers = tuple(map(_compact_provider, host.tree.providers))
+    return replace(host, tree=replace(host.tree, providers=providers))
+
+
+HOSTS = Table("host", Host, key=lambda host: host.id, from_store=_compact)
 HOSTS_BY_NAME = Index(HOSTS, lambda host: (host.name,))
 HOSTS_BY_ROOT = Index(HOSTS, lambda host: (host.root,))
+HOSTS_BY_POOL = Index(HOSTS, lambda host: (host.pool,) if host.pool else ())
 
-HOST_TABLES: tuple[Table[Any], ...] = (HOSTS,)
+CLASHES = Table("host_clash", Clash, key=lambda clash: clash.key)
+CLASHES_BY_ID = Index(CLASHES, lambda clash: (clash.host_id,))
+CLASHES_BY_NAME = Index(CLASHES, lambda clash: (clash.name,))
+CLASHES_BY_HOLDER = Index(CLASHES, lambda clash: (clash.holder,))
+
+HOST_TABLES: tuple[Table[Any], ...] = (HOSTS, CLASHES)
