@@ -1,16 +1,146 @@
-"""The ASGI application."""
+"""The ASGI application: authenticate, negotiate, route, authorise, call, answer."""
 
-from starlette.responses import JSONResponse
+import functools
+import os
+from email.utils import formatdate
+from urllib.parse import quote
+
+import structlog
 from starlette.types import Receive, Scope, Send
 
+from moorage_reconciler.api.asgi import read_body
+from moorage_reconciler.api.placement import fault_pages, media, versions
+from moorage_reconciler.api.placement.bodies import MAX_BODY_BYTES
+from moorage_reconciler.api.placement.exchange import Reply, Request, encode
+from moorage_reconciler.api.placement.faults import Fault, as_fault
+from moorage_reconciler.api.placement.routes import ROUTES
+from moorage_reconciler.api.placement.routing import Route, Router, wrong_method
 from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.services.auth import Authenticator
+from moorage_reconciler.model.errors import Refused
+from moorage_reconciler.model.token import Caller
+from moorage_reconciler.services.auth import Authenticator, Headers
+
+MOUNT = "/placement"
+
+_HeaderList = list[tuple[bytes, bytes]]
+
+_VERSION_HEADER = b"openstack-api-version"
+_VERSION_HEADERS = [
+    [(_VERSION_HEADER, b"placement 1.%d" % version), (b"vary", _VERSION_HEADER)]
+    for version in range(versions.LATEST + 1)
+]
+_LINKS = [{"rel": "self", "href": ""}]
+_HOME = encode(
+    {"versions": [{"id": "v1.0", **versions.RANGE, "status": "CURRENT", "links": _LINKS}]}
+)
+
+log = structlog.get_logger()
 
 
 class PlacementApi:
     def __init__(self, ledger: Ledger, authenticator: Authenticator) -> None:
         self._ledger = ledger
         self._authenticator = authenticator
+        self._router = Router(ROUTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await JSONResponse({"errors": [{"status": 404}]}, 404)(scope, receive, send)
+        headers: Headers = dict(scope["headers"])
+        request_id = _new_request_id()
+        prefix, path = _unmount(scope["path"])
+        version = None
+        try:
+            caller = None if path == "/" else await self._authenticator.authenticate(headers)
+            version = versions.negotiate(_version_header(scope, headers))
+            request = Request(self._ledger, version, prefix, scope["query_string"], b"")
+            if caller is None:
+                reply = self._home(scope["method"])
+            else:
+                route, parameters = self._admit(scope["method"], path, headers, request, caller)
+                if route.takes_json:
+                    request.body = await read_body(receive, headers, MAX_BODY_BYTES)
+                reply = await route.handler(request, *parameters)
+            sent = _headers_of(reply, request, scope, headers)
+        except Exception as error:
+            fault = _fault_of(error, scope, request_id)
+            kind, body = fault_pages.render(fault, scope["method"], headers, version, request_id)
+            reply = Reply(body, fault.status)
+            sent = [(b"content-type", kind)]
+            sent += [(name.encode(), value.encode()) for name, value in fault.headers.items()]
+        if version is not None:
+            sent += _VERSION_HEADERS[version]
+        sent.append((b"x-openstack-request-id", request_id.encode()))
+        await _send(send, reply, sent)
+
+    def _home(self, method: str) -> Reply:
+        if method != "GET":
+            raise wrong_method(["GET"])
+        return Reply(_HOME, modified=self._ledger.clock())
+
+    def _admit(
+        self, method: str, path: str, headers: Headers, request: Request, caller: Caller
+    ) -> tuple[Route, list[str]]:
+        content_type = headers.get(b"content-type", b"")
+        if not content_type and headers.get(b"content-length", b"").strip(b"0"):
+            raise Fault(400, "content-type header required when content-length > 0")
+        route, parameters = self._router.match(method, path, request.version)
+        if route.gives_json and not media.preferred(headers.get(b"accept", b""), media.JSON):
+            raise Fault(406, f"Only {media.JSON} is provided")
+        if route.takes_json and (kind := content_type.partition(b";")[0]) != b"application/json":
+            named = kind.decode("latin-1") or None
+            raise Fault(415, f"The media type {named} is not supported, use {media.JSON}")
+        route.authorize(caller, request.query_string)
+        return route, parameters
+
+
+def _unmount(path: str) -> tuple[str, str]:
+    if path == MOUNT or path.startswith(f"{MOUNT}/"):
+        return MOUNT, path.removeprefix(MOUNT) or "/"
+    return "", path
+
+
+def _version_header(scope: Scope, headers: Headers) -> bytes:
+    if len(headers) == len(scope["headers"]):
+        return headers.get(_VERSION_HEADER, b"")
+    # Some header came twice. A client may send this one once for each service.
+    return b",".join(value for name, value in scope["headers"] if name == _VERSION_HEADER)
+
+
+def _new_request_id() -> str:
+    """A version 4 UUID, in a third of the time that the uuid module takes."""
+    digits = os.urandom(15).hex()
+    return f"req-{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
+
+
+def _fault_of(error: Exception, scope: Scope, request_id: str) -> Fault:
+    if isinstance(error, Refused):
+        return as_fault(error)
+    where = {"method": scope["method"], "path": scope["path"], "request_id": request_id}
+    log.error("request failed", exc_info=error, **where)
+    return Fault(500, "See the reconciler's log.")
+
+
+@functools.lru_cache(maxsize=16)
+def _http_date(second: int) -> bytes:
+    return formatdate(second, usegmt=True).encode()
+
+
+def _headers_of(reply: Reply, request: Request, scope: Scope, headers: Headers) -> _HeaderList:
+    sent = [(b"content-type", b"application/json")] if reply.body else []
+    if reply.modified is not None and request.version >= versions.CACHE_HEADERS:
+        sent.append((b"last-modified", _http_date(int(reply.modified))))
+        sent.append((b"cache-control", b"no-cache"))
+    if reply.location is not None:
+        host = quote(headers.get(b"host", b""), safe=":[]")
+        origin = f"{scope['scheme']}://{host}" if host else ""
+        sent.append((b"location", f"{origin}{request.prefix}{quote(reply.location)}".encode()))
+    return sent
+
+
+async def _send(send: Send, reply: Reply, headers: _HeaderList) -> None:
+    pieces = reply.body if isinstance(reply.body, list) else [reply.body]
+    if reply.status != 204:
+        headers.append((b"content-length", b"%d" % sum(map(len, pieces))))
+    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+    for piece in pieces[:-1]:
+        await send({"type": "http.response.body", "body": piece, "more_body": True})
+    await send({"type": "http.response.body", "body": pieces[-1]})

@@ -1,0 +1,53 @@
+"""Decoding a request's body."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from moorage_reconciler.api.placement.faults import Fault
+from moorage_reconciler.api.placement.validation import Schema, children
+
+MAX_BODY_BYTES = 4 << 20
+MAX_JSON_DEPTH = 32
+
+_decode = msgspec.json.Decoder().decode
+
+
+def decode_body(body: bytes, schema: Schema) -> Any:
+    try:
+        document = _decode(body)
+    except RecursionError:
+        raise _too_deep() from None
+    except (msgspec.DecodeError, ValueError) as error:
+        raise Fault(400, f"Malformed JSON: {_syntax_error(body) or error}") from None
+    if body.count(b"{") + body.count(b"[") > MAX_JSON_DEPTH:
+        _check_depth(document)
+    check_document(document, schema)
+    return document
+
+
+def check_document(document: Any, schema: Schema) -> None:
+    if not schema.accepts(document):
+        raise Fault(400, f"JSON does not validate: {schema.complaint(document)}")
+
+
+def _check_depth(document: Any) -> None:
+    level = [document]
+    for _ in range(MAX_JSON_DEPTH):
+        level = children(level)
+    if any(type(value) in (dict, list) for value in level):
+        raise _too_deep()
+
+
+def _too_deep() -> Fault:
+    return Fault(400, f"Malformed JSON: nested deeper than the limit of {MAX_JSON_DEPTH} levels")
+
+
+def _syntax_error(body: bytes) -> Exception | None:
+    """In the words of Placement, which has none for NaN or a lone surrogate."""
+    try:
+        json.loads(body.decode())
+    except (ValueError, RecursionError) as error:
+        return error
+    return None
