@@ -1,7 +1,7 @@
 """A typed client for the reconciler's HTTP API."""
 
 from collections.abc import Mapping
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -9,7 +9,8 @@ import msgspec
 
 from moorage_common.errors import ApiError, ConfigError, MoorageError, Unreachable
 from moorage_common.local import find_endpoint
-from moorage_common.wire.base import ErrorBody
+from moorage_common.trust import CA_FILE, checked_url, tls_context
+from moorage_common.wire.base import STANDBY, ErrorBody
 
 T = TypeVar("T")
 Params = Mapping[str, str | int | float | bool | None]
@@ -23,16 +24,29 @@ def segment(text: str) -> str:
 
 
 class Client:
-    """Raises `Unreachable` when there is no answer, and `ApiError` when it is a refusal."""
+    """Raises `Unreachable` when there is no answer, and `ApiError` when it is a refusal.
+
+    `url` may list several reconcilers, with commas between them. The client stays with the one that
+    answered last, and asks the next only when it is certain that nothing has been done twice.
+    """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self.url, token = find_endpoint(url, token)
-        headers = {"Accept": "application/json"}
+        endpoint = find_endpoint(url, token)
+        self._urls = [checked_url(each.strip()) for each in endpoint.url.strip(", ").split(",")]
+        self.url = self._urls[0]
+        tls = any(each.startswith("https:") for each in self._urls)
+        self._http = httpx.Client(
+            headers={"Accept": "application/json", "Content-Type": "application/json"},
+            verify=tls_context(endpoint.certificate) if tls else False,
+            trust_env=False,
+        )
+        self.use_token(endpoint.token)
+
+    def use_token(self, token: str | None) -> None:
         if token := (token or "").strip():
             if not (token.isascii() and token.isprintable()):
                 raise ConfigError("the token holds characters that no token has")
-            headers["Authorization"] = f"Bearer {token}"
-        self._http = httpx.Client(base_url=_checked(self.url), headers=headers, trust_env=False)
+            self._http.headers["Authorization"] = f"Bearer {token}"
 
     def __enter__(self) -> Self:
         return self
@@ -55,24 +69,40 @@ class Client:
         timeout: float = 60.0,
     ) -> T:
         """Send a request and decode its answer. An empty answer decodes as null."""
-        try:
-            response = self._http.request(
-                method,
-                path,
-                content=None if body is None else msgspec.json.encode(body),
-                params={k: v for k, v in (params or {}).items() if v is not None} or None,
-                headers={"Content-Type": "application/json", **(headers or {})},
-                timeout=httpx.Timeout(timeout, connect=CONNECT_SECONDS),
-            )
-        except httpx.HTTPError as error:
-            cause = str(error) or type(error).__name__
-            raise Unreachable(f"no answer from the reconciler at {self.url}: {cause}") from error
-        if not response.is_success:
-            raise self._refusal(response)
+        response = self._send(
+            method,
+            path,
+            content=None if body is None else msgspec.json.encode(body),
+            params={k: v for k, v in (params or {}).items() if v is not None} or None,
+            headers=headers,
+            timeout=httpx.Timeout(timeout, connect=CONNECT_SECONDS),
+        )
         try:
             return msgspec.json.decode(response.content or b"null", type=answer)
         except msgspec.DecodeError as error:
             raise MoorageError(f"{self.url} does not answer like Moorage: {error}") from error
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        failures: list[MoorageError] = []
+        for _ in self._urls:
+            try:
+                response = self._http.request(method, self.url + path, **options)
+            except httpx.HTTPError as error:
+                failures.append(_unreachable(self.url, error))
+                untouched = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            else:
+                if response.is_success:
+                    return response
+                refusal = self._refusal(response)
+                if refusal.status != httpx.codes.SERVICE_UNAVAILABLE:
+                    raise refusal
+                failures.append(refusal)
+                untouched = refusal.body.code == STANDBY
+            self.url = self._urls[(self._urls.index(self.url) + 1) % len(self._urls)]
+            if not (untouched or method == "GET"):
+                raise failures[-1]
+        refusals = [each for each in failures if isinstance(each, ApiError)]
+        raise refusals[0] if refusals else Unreachable("; ".join(map(str, failures)))
 
     def _refusal(self, response: httpx.Response) -> ApiError:
         try:
@@ -84,11 +114,8 @@ class Client:
         return ApiError(response.status_code, body, float(delay) if delay.isdecimal() else None)
 
 
-def _checked(url: str) -> httpx.URL:
-    try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL as error:
-        raise ConfigError(f"{url!r} is not a URL: {error}") from error
-    if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
-        raise ConfigError(f"{url!r} is not a URL: expected one like http://127.0.0.1:8778")
-    return parsed
+def _unreachable(url: str, error: httpx.HTTPError) -> Unreachable:
+    cause = str(error) or type(error).__name__
+    if "CERTIFICATE_VERIFY_FAILED" in cause:
+        cause += f"; a private CA is given with --ca-file or {CA_FILE}"
+    return Unreachable(f"no answer from the reconciler at {url}: {cause}")

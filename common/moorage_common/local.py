@@ -20,6 +20,8 @@ ADMIN_TOKEN_FILE = "admin.token"
 class Endpoint(NamedTuple):
     url: str
     token: str | None
+    certificate: str | None = None
+    """The file of a local reconciler's own certificate, which is not made out to loopback."""
 
 
 def default_state_dir() -> Path:
@@ -30,7 +32,7 @@ def default_state_dir() -> Path:
 
 
 @contextlib.contextmanager
-def announce(url: str, token_file: Path | None) -> Iterator[None]:
+def announce(url: str, token_file: Path | None, certificate: Path | None = None) -> Iterator[None]:
     """Be findable meanwhile, where this user has a writable home to say it in."""
     note = default_state_dir() / "running" / f"{os.getpid()}.json"
     with contextlib.ExitStack() as stack:
@@ -39,7 +41,8 @@ def announce(url: str, token_file: Path | None) -> Iterator[None]:
             file = stack.enter_context(note.open("w"))
             stack.callback(note.unlink, missing_ok=True)
             fcntl.flock(file, fcntl.LOCK_EX)
-            json.dump({"url": url, "token": token_file and str(token_file.resolve())}, file)
+            paths = {"token": token_file, "certificate": certificate}
+            json.dump({"url": url} | {k: v and str(v.absolute()) for k, v in paths.items()}, file)
             file.flush()
         yield
 
@@ -48,11 +51,9 @@ def find_endpoint(url: str | None, token: str | None) -> Endpoint:
     """Complete what the user gave, from the environment and then from a local reconciler."""
     url = url or os.environ.get("MOORAGE_URL")
     token = token or os.environ.get("MOORAGE_TOKEN")
-    if url and token:
-        return Endpoint(url, token)
     for found in _running():
         if not url or found.url == url.rstrip("/").replace("//localhost:", "//127.0.0.1:"):
-            return Endpoint(found.url, token or found.token)
+            return found._replace(token=token or found.token)
     return Endpoint(url or f"http://{DEFAULT_LISTEN}", token)
 
 
@@ -77,5 +78,5 @@ def _read_note(path: Path) -> Endpoint | None:
             note = json.load(file)
             # Without a token file the reconciler runs under noauth.
             token = Path(note["token"]).read_text().strip() if note["token"] else "admin"
-            return Endpoint(note["url"], token)
+            return Endpoint(note["url"], token, note["certificate"])
     return None

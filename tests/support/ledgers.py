@@ -38,6 +38,12 @@ class MemoryStore:
         self.logs = {}
         self.fail = None
 
+    def leads(self):
+        return True
+
+    def fence(self):
+        pass
+
     def load(self, table):
         return iter([body for (kind, _), body in self.records.items() if kind == table])
 

@@ -5,6 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 MAX_AMOUNT = 2**31 - 1
+STANDBY = "STANDBY"
+"""The error code that says: nothing was done, ask another reconciler."""
 
 Uuid = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", max_length=36)]
 Name = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]+$(?!\n)")]

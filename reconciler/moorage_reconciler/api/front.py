@@ -1,16 +1,28 @@
 """Sending each request to the API that it is for."""
 
+import time
+
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from moorage_reconciler.api.v1.server import PREFIX
+from moorage_reconciler.api import monitoring
+from moorage_reconciler.api.latency import route_group
+from moorage_reconciler.api.v1.server import PREFIX, V1Api
+
+_UNDER_PREFIX = f"{PREFIX}/"
 
 
 class Front:
-    def __init__(self, placement: ASGIApp, v1: ASGIApp) -> None:
+    def __init__(self, placement: ASGIApp, v1: V1Api, monitor: monitoring.Monitoring) -> None:
+        self.v1 = v1
         self._placement = placement
-        self._v1 = v1
+        self._monitor = monitor
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path: str = scope["path"]
-        ours = path == PREFIX or path.startswith(f"{PREFIX}/")
-        await (self._v1 if ours else self._placement)(scope, receive, send)
+        if path in monitoring.PATHS:
+            await self._monitor(scope, receive, send)
+            return
+        started = time.perf_counter()
+        ours = path.startswith(_UNDER_PREFIX) or path == PREFIX
+        await (self.v1 if ours else self._placement)(scope, receive, send)
+        self._monitor.latencies[route_group(path)].observe(time.perf_counter() - started)

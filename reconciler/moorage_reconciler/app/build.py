@@ -1,17 +1,38 @@
 """Putting a reconciler together around a ledger."""
 
-from starlette.types import ASGIApp
+import functools
 
 from moorage_reconciler.api.front import Front
+from moorage_reconciler.api.monitoring import Monitoring
 from moorage_reconciler.api.placement.server import PlacementApi
 from moorage_reconciler.api.v1.server import V1Api
+from moorage_reconciler.api.v1.tokens import TokenRoutes
 from moorage_reconciler.app.heal import add_heal
 from moorage_reconciler.app.hosts import add_hosts
 from moorage_reconciler.app.parts import Parts
-from moorage_reconciler.services.auth import Authenticator
+from moorage_reconciler.services.auth import Authenticator, Standby
+from moorage_reconciler.services.metrics import ledger_metrics
+from moorage_reconciler.services.rate_limits import RateLimited
+from moorage_reconciler.services.tokens import TokenService
 
 
-def build(parts: Parts, authenticator: Authenticator) -> ASGIApp:
+def build(parts: Parts, authenticator: Authenticator) -> Front:
+    ledger = parts.ledger
+    parts.routes.append(TokenRoutes(TokenService(ledger)))
+    parts.metrics.append(functools.partial(ledger_metrics, ledger))
     add_hosts(parts)
     add_heal(parts)
-    return Front(PlacementApi(parts.ledger, authenticator), V1Api(parts.routes, authenticator))
+    return _front(parts, RateLimited(authenticator, lambda: parts.config.rate_limits, ledger.clock))
+
+
+def build_standby(parts: Parts) -> Front:
+    """It answers the version and health requests, and 503 to all else."""
+    return _front(parts, Standby())
+
+
+def _front(parts: Parts, authenticator: Authenticator) -> Front:
+    return Front(
+        PlacementApi(parts.ledger, authenticator),
+        V1Api(parts.routes, authenticator),
+        Monitoring(parts.ledger, authenticator, parts.metrics),
+    )

@@ -1,8 +1,26 @@
 """The reconciler's configuration file."""
 
-from moorage_common.config import Section
+from pathlib import Path
+
+from moorage_common.config import Section, load_config
+from moorage_common.local import DEFAULT_LISTEN
 from moorage_reconciler.services.heal_config import HealConfig
+from moorage_reconciler.services.rate_limits import RateLimitConfig
+
+
+class TlsConfig(Section, frozen=True):
+    cert: str
+    key: str
 
 
 class ServerConfig(Section, frozen=True):
+    listen: str = DEFAULT_LISTEN
+    database: str | None = None
+    allow_plain_http: bool = False
+    tls: TlsConfig | None = None
+    rate_limits: RateLimitConfig = RateLimitConfig()
     heal: HealConfig = HealConfig()
+
+
+def read_config(path: Path | None) -> ServerConfig:
+    return load_config(path, ServerConfig) if path else ServerConfig()

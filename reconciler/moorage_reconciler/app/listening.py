@@ -1,11 +1,13 @@
 """The address that a reconciler listens on."""
 
 import ipaddress
+import resource
 import socket
 
 from moorage_common.errors import ConfigError
 
-_BACKLOG = 4096
+BACKLOG = 4096
+_DEAD_PEER_SECONDS = 120
 
 
 def bind(address: str) -> socket.socket:
@@ -30,7 +32,14 @@ def bind(address: str) -> socket.socket:
 
 
 def start_listening(listener: socket.socket) -> None:
-    listener.listen(_BACKLOG)
+    """Connections inherit these options, which drop a peer that has gone or stopped reading."""
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _DEAD_PEER_SECONDS)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _DEAD_PEER_SECONDS * 1000)
+    # Every agent keeps a connection open.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    listener.listen(BACKLOG)
 
 
 def is_loopback(listener: socket.socket) -> bool:

@@ -1,11 +1,14 @@
 """What the features of a reconciler share, and what each adds to it."""
 
+import asyncio
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from moorage_reconciler.app.config import ServerConfig
 from moorage_reconciler.jobs.periodic import Job
 from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.model.evidence import Evidence
+from moorage_reconciler.model.evidence import Evidence, HostEvidence
+from moorage_reconciler.services.metrics import MetricSource
 
 
 @dataclass
@@ -13,6 +16,12 @@ class Parts:
     config: ServerConfig
     """Replaced on a reload, so hand a service a function that reads it."""
     ledger: Ledger
-    evidence: Evidence = field(default_factory=dict)
+    state_dir: Path | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+    witnesses: dict[str, HostEvidence] = field(default_factory=dict)
+    """What agents on Nova's hypervisors have seen, by host name."""
     routes: list[object] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
+    metrics: list[MetricSource] = field(default_factory=list)
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the term ends. A request that waits for something waits for this too."""

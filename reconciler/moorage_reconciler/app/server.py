@@ -1,153 +1,130 @@
-"""Running a reconciler: open the ledger, serve, and stop cleanly on a signal."""
+"""The reconciler as a process: start, signals, systemd, and a clean stop."""
 
 import asyncio
 import contextlib
-import gc
 import signal
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from dataclasses import dataclass
+import ssl
+import time
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, TypeVar
 
 import structlog
-import uvicorn
 import uvloop
-from starlette.types import ASGIApp
 
-from moorage_common.config import load_config
 from moorage_common.errors import ConfigError
-from moorage_common.local import ADMIN_TOKEN_FILE, Endpoint, announce
-from moorage_reconciler.app import listening
-from moorage_reconciler.app.build import build
+from moorage_common.local import announce
+from moorage_common.systemd import notify, notify_reloading, watchdog_seconds
+from moorage_reconciler.app import http, listening, tls
 from moorage_reconciler.app.config import ServerConfig
-from moorage_reconciler.app.parts import Parts
-from moorage_reconciler.jobs.periodic import scheduled
-from moorage_reconciler.ledger.clock import steady_clock
-from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.services.auth import Authenticator, NoAuth, TokenAuth, ensure_admin_token
-from moorage_reconciler.store.sqlite import SqliteStore
+from moorage_reconciler.app.options import ServerOptions
+from moorage_reconciler.app.terms import Terms
+from moorage_reconciler.store.location import Location
 
 T = TypeVar("T")
-
-DATABASE_FILE = "moorage.db"
-_DRAIN_SECONDS = 2
+Beside = Callable[[str], Coroutine[Any, Any, T]]
+"""Work to do while serving, given the reconciler's URL."""
 
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class ServerOptions:
-    listen: str
-    state_dir: Path
-    config: Path | None = None
-    auth: Literal["token", "noauth"] = "token"
-    force_noauth: bool = False
-
-
-def serve(
-    options: ServerOptions, beside: Callable[[Endpoint], Awaitable[T]] | None = None
-) -> T | None:
+def serve(options: ServerOptions, beside: Beside[T] | None = None) -> T | None:
     """Serve until SIGTERM or SIGINT, or until `beside` returns, and give what it returned."""
-    return uvloop.run(_serve(options, beside))
-
-
-async def _serve(
-    options: ServerOptions, beside: Callable[[Endpoint], Awaitable[T]] | None
-) -> T | None:
-    async def main() -> T:
-        async with _reconciler(options) as endpoint:
-            return await (beside(endpoint) if beside else asyncio.Future[T]())
-
-    task = asyncio.create_task(main())
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(
-            number, lambda: task.cancelling() or task.cancel()
-        )
-    await asyncio.wait([task])
-    return None if task.cancelled() else task.result()
-
-
-@contextlib.asynccontextmanager
-async def _reconciler(options: ServerOptions) -> AsyncIterator[Endpoint]:
-    config = load_config(options.config, ServerConfig) if options.config else ServerConfig()
-    async with contextlib.AsyncExitStack() as stack:
-        listener = stack.enter_context(listening.bind(options.listen))
-        _check_exposure(options, listener)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    config = options.read_config()
+    location = Location.parse(config.database, options.state_dir)
+    context = tls.server_context(config.tls) if config.tls else None
+    with listening.bind(config.listen) as listener:
+        _check_exposure(options, config, listener)
         options.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        store = stack.enter_context(
-            contextlib.closing(SqliteStore(options.state_dir / DATABASE_FILE))
-        )
-        parts = Parts(config, Ledger(store, steady_clock()))
-        with _long_lived_objects():
-            await stack.enter_async_context(parts.ledger.running())
-        authenticator, token_file = await _authenticator(options, parts.ledger)
-        application = build(parts, authenticator)
-        url = listening.local_url(listener)
-        stack.enter_context(scheduled(parts.jobs))
-        stack.enter_context(announce(url, token_file))
-        await stack.enter_async_context(_http(application, listener))
-        log.info("serving", url=url, database=store.shown, auth=options.auth)
-        yield Endpoint(url, token_file.read_text().strip() if token_file else "admin")
+        with contextlib.closing(location.open()) as database:
+            process = _Process(options, Terms(options, config, database), listener, context)
+            return uvloop.run(process.run(beside))
 
 
-def _check_exposure(options: ServerOptions, listener: socket.socket) -> None:
-    if options.auth == "noauth" and not (listening.is_loopback(listener) or options.force_noauth):
-        raise ConfigError(
-            f"--auth noauth would make an administrator of anyone who can reach {options.listen}; "
-            "listen on a loopback address, or add --force-noauth"
-        )
-
-
-async def _authenticator(
-    options: ServerOptions, ledger: Ledger
-) -> tuple[Authenticator, Path | None]:
+def _check_exposure(options: ServerOptions, config: ServerConfig, listener: socket.socket) -> None:
+    if listening.is_loopback(listener):
+        return
     if options.auth == "noauth":
-        return NoAuth(), None
-    token_file = options.state_dir / ADMIN_TOKEN_FILE
-    await ensure_admin_token(ledger, token_file)
-    return TokenAuth(ledger), token_file
+        if not options.force_noauth:
+            raise ConfigError(
+                f"--auth noauth would make an administrator of anyone who can reach {config.listen}"
+                "; listen on a loopback address, or add --force-noauth"
+            )
+    elif not (config.tls or config.allow_plain_http):
+        raise ConfigError(
+            f"{config.listen} is not a loopback address, and tokens would reach it unencrypted; "
+            "give --tls-cert and --tls-key, or add --allow-plain-http"
+        )
 
 
-@contextlib.contextmanager
-def _long_lived_objects() -> Iterator[None]:
-    """Keep the collector from walking the whole fleet, while it loads and ever after."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.set_threshold(50_000, 20, 50)
-        gc.enable()
+class _Process:
+    def __init__(
+        self,
+        options: ServerOptions,
+        terms: Terms,
+        listener: socket.socket,
+        context: ssl.SSLContext | None,
+    ) -> None:
+        self._options = options
+        self._terms = terms
+        self._listener = listener
+        self._context = context
+
+    async def run(self, beside: Beside[T] | None) -> T | None:
+        loop = asyncio.get_running_loop()
+        terms = asyncio.create_task(self._terms.run())
+        serving = asyncio.create_task(self._serve(beside))
+        watchdog = asyncio.create_task(self._feed_watchdog())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, _cancel_once, serving)
+        loop.add_signal_handler(signal.SIGHUP, self._reload)
+        await asyncio.wait([terms, serving], return_when=asyncio.FIRST_COMPLETED)
+        notify("STOPPING=1")
+        for task in (serving, terms, watchdog):  # Requests end before the ledger under them.
+            _cancel_once(task)
+            await asyncio.wait([task])
+        if not terms.cancelled():
+            terms.result()
+        return None if serving.cancelled() else serving.result()
+
+    async def _serve(self, beside: Beside[T] | None) -> T:
+        await self._terms.settled.wait()
+        certificate = Path(self._terms.config.tls.cert) if self._terms.config.tls else None
+        url = listening.local_url(self._listener, "https" if certificate else "http")
+        with announce(url, self._terms.token_file, certificate):
+            async with http.serving(self._terms, self._listener, self._context):
+                log.info("listening", url=url, auth=self._options.auth)
+                notify("READY=1")
+                try:
+                    return await (beside(url) if beside else asyncio.Future[T]())
+                finally:
+                    self._terms.end_waits()
+
+    async def _feed_watchdog(self) -> None:
+        """Only while the ledger, or a standby's look at the lease, keeps coming round."""
+        while period := watchdog_seconds():
+            if time.monotonic() - self._terms.last_progress < period / 2:
+                notify("WATCHDOG=1")
+            await asyncio.sleep(period / 4)
+
+    def _reload(self) -> None:
+        notify_reloading()
+        try:
+            old, new = self._terms.config, self._options.read_config()
+            if (old.listen, old.database, not old.tls) != (new.listen, new.database, not new.tls):
+                raise ConfigError("listen, database and turning TLS on or off need a restart")
+            if self._context and new.tls:
+                tls.renew(self._context, new.tls)
+            self._terms.reconfigure(new)
+        except ConfigError as error:
+            log.error("kept the old configuration", cause=str(error))
+        else:
+            log.info("reloaded the configuration")
+        notify("READY=1")
 
 
-class _Uvicorn(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
-
-
-@contextlib.asynccontextmanager
-async def _http(application: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
-    config = uvicorn.Config(
-        application,
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        interface="asgi3",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        backlog=4096,
-        timeout_keep_alive=120,
-        timeout_graceful_shutdown=_DRAIN_SECONDS,
-    )
-    server = _Uvicorn(config)
-    listening.start_listening(listener)
-    serving = asyncio.create_task(server.serve([listener]))
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        await serving
+def _cancel_once(task: asyncio.Task[Any]) -> None:
+    if not task.cancelling():
+        task.cancel()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from moorage_common.command import run_command
+from moorage_common.command import add_trust_options, run_command
 
 COMMANDS = {
     "up": "Run a reconciler and an agent for this machine.",
@@ -18,6 +18,10 @@ COMMANDS = {
     "history": "Show the journal of reshapes and repairs.",
     "undo": "Reverse a heal run.",
     "holds": "List or lift the holds that keep consumers from being healed.",
+    "import": "Copy an OpenStack Placement into the ledger.",
+    "export": "Copy the ledger into an empty OpenStack Placement.",
+    "token": "Create, list and revoke tokens.",
+    "db": "Migrate, back up and restore the database.",
 }
 """Each is the module of the same name in `cli.commands`, which has a Typer called `app`."""
 
@@ -37,6 +41,7 @@ class _LazyCommands(TyperGroup):
         module = importlib.import_module(f"moorage_reconciler.cli.commands.{cmd_name}")
         command = typer.main.get_command(module.app)
         command.name = cmd_name
+        add_trust_options(command)
         return command
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:

@@ -6,15 +6,18 @@ from typing import Annotated
 import typer
 
 from moorage_common.durations import parse_duration
+from moorage_common.local import DEFAULT_LISTEN
 
 Url = Annotated[
     str | None,
     typer.Option(
-        "--url", metavar="URL", help="The reconciler. Default: MOORAGE_URL, or the local one."
+        "--url", metavar="URL[,URL]", help="The reconciler. Default: MOORAGE_URL, or the local one."
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Listen = Annotated[str, typer.Option("--listen", metavar="HOST:PORT", help="Where to listen.")]
+Listen = Annotated[
+    str | None, typer.Option("--listen", metavar="HOST:PORT", help=f"Default: {DEFAULT_LISTEN}.")
+]
 StateDir = Annotated[
     Path | None,
     typer.Option(
@@ -22,6 +25,17 @@ StateDir = Annotated[
         metavar="DIR",
         help="Holds the database and the admin token. Default: ~/.local/state/moorage.",
     ),
+]
+Database = Annotated[
+    str | None,
+    typer.Option(
+        "--database",
+        metavar="URL",
+        help="postgresql://USER@HOST/NAME. Default: SQLite in the state directory.",
+    ),
+]
+Config = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="The reconciler's TOML file.")
 ]
 
 

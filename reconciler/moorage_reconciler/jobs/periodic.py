@@ -20,17 +20,29 @@ class Job:
 
 
 @contextlib.contextmanager
-def scheduled(jobs: Sequence[Job]) -> Iterator[None]:
-    """A job never overlaps itself, and runs that were missed collapse into one."""
+def scheduled(jobs: Sequence[Job]) -> Iterator[Callable[[], None]]:
+    """A job never overlaps itself, and runs that were missed collapse into one.
+
+    Gives a function that takes up changed intervals.
+    """
     from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
     defaults = {"coalesce": True, "max_instances": 1, "misfire_grace_time": None}
     scheduler = AsyncIOScheduler(timezone="UTC", job_defaults=defaults)
-    for job in jobs:
-        scheduler.add_job(_run, "interval", [job], name=job.name, seconds=job.interval())
+    intervals: dict[str, float] = {}
+
+    def reschedule() -> None:
+        for job in jobs:
+            if intervals.get(job.name) != (seconds := job.interval()):
+                intervals[job.name] = seconds
+                scheduler.add_job(
+                    _run, "interval", [job], id=job.name, seconds=seconds, replace_existing=True
+                )
+
+    reschedule()
     scheduler.start()
     try:
-        yield
+        yield reschedule
     finally:
         scheduler.shutdown(wait=False)
 

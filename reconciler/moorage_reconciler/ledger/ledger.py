@@ -14,10 +14,10 @@ from moorage_reconciler.ledger import codec
 from moorage_reconciler.ledger.clock import Clock
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.model.errors import Unavailable
-from moorage_reconciler.model.fleet import Fleet, Steps
+from moorage_reconciler.model.fleet import Fleet, Steps, Watcher
 from moorage_reconciler.model.table import Changes, Log, Table
 from moorage_reconciler.model.tables import TABLES
-from moorage_reconciler.store.base import Store, StoreError
+from moorage_reconciler.store.base import Store, StoreError, Superseded
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -27,7 +27,8 @@ _Outcome = tuple["asyncio.Future[Any]", Any, Exception | None]
 
 _LONGEST_BATCH_SECONDS = 0.02
 _LONGEST_SLICE_SECONDS = 0.002
-_RELOAD_PAUSE_SECONDS = 0.5
+_TICK_SECONDS = 0.5
+_LEASE_LAPSED = "the database cannot be reached, or another reconciler has taken over"
 
 log = structlog.get_logger()
 
@@ -49,36 +50,51 @@ class Ledger:
     ) -> None:
         self.clock = clock
         self.commits = 0
+        self.failed_commits = 0
+        self.commit_seconds = 0.0
+        self.last_turn = time.monotonic()
+        """When the committer last came round. It does so twice a second unless it is stuck."""
+        self.superseded = asyncio.Event()
+        """Set, for good, once another reconciler has been active on the database."""
         self._store = store
         self._fleet = Fleet(tables)
         self._executor = executor or ThreadPoolExecutor(1, thread_name_prefix="commit")
         self._queue: deque[_Write] = deque()
+        self._in_flight: list[_Outcome] = []
         self._wanted = asyncio.Event()
         self._between_commits = asyncio.Event()
         self._between_commits.set()
-        self._trouble: str | None = "the ledger has not been loaded"
+        self._trouble: str | None = "this reconciler is not active"
 
     @property
     def fleet(self) -> Fleet:
         """The committed state. It is the same object for the life of the ledger."""
-        if self._trouble is not None:
-            raise Unavailable(self._trouble, retry_after=1)
+        self.check_available()
         return self._fleet
+
+    def check_available(self) -> None:
+        if self._trouble is not None or not self._store.leads():
+            raise Unavailable(self._trouble or _LEASE_LAPSED, retry_after=1)
+
+    def watch(self, watcher: Watcher) -> None:
+        """Be told of every change that is published, those of a reload included."""
+        self._fleet.watch(watcher)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Ledger"]:
         await self._reload()
-        committer = asyncio.create_task(self._commit_forever())
+        tasks = [asyncio.create_task(each) for each in (self._commit_forever(), self._tick())]
         try:
             yield self
         finally:
             if self._trouble is None:
                 with contextlib.suppress(Unavailable):
                     await self.write(lambda _: None)  # Everything queued before it is answered.
-            committer.cancel()
-            await asyncio.wait([committer])
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
             self._refuse_all("the reconciler is stopping")
-            self._executor.shutdown()
+            self._executor.shutdown(wait=False, cancel_futures=True)
 
     def write(self, decide: Callable[[Draft], T]) -> "asyncio.Future[T]":
         """Queue a write. The future gives what `decide` returned or raised, once that is durable.
@@ -129,23 +145,38 @@ class Ledger:
         records = codec.decode(source.record, (body for _, body in rows))
         return [(number, record) for (number, _), record in zip(rows, records, strict=True)]
 
-    async def _commit_forever(self) -> None:
+    async def _tick(self) -> None:
+        """Notice a lapsed lease, even while the fleet is quiet or a commit hangs."""
         while True:
-            if not self._queue:
+            await asyncio.sleep(_TICK_SECONDS)
+            self._wanted.set()
+            if self._trouble is None and not self._store.leads():
+                self._refuse_all(_LEASE_LAPSED)
+
+    async def _commit_forever(self) -> None:
+        while not self.superseded.is_set():
+            self.last_turn = time.monotonic()
+            if self._trouble is not None:
+                await self._recover()
+            elif not self._queue:
                 self._wanted.clear()
                 await self._wanted.wait()
-            draft = Draft(self._fleet, self.clock())
-            outcomes = self._decide(draft)
-            try:
-                await self._commit(draft)
-            except Exception as error:
-                log.error("commit failed", cause=str(error), exc_info=_unexpected(error))
-                # Refusals go too: they were decided against writes that may not have happened.
-                self._queue.extendleft((lambda _: None, future) for future, _, _ in outcomes)
-                self._refuse_all("the database failed during a write; try again shortly")
-                await self._recover()
+            elif self._store.leads():
+                await self._commit_batch()
             else:
-                _answer(outcomes)
+                self._refuse_all(_LEASE_LAPSED)
+
+    async def _commit_batch(self) -> None:
+        draft = Draft(self._fleet, self.clock())
+        self._in_flight = self._decide(draft)
+        try:
+            await self._commit(draft)
+        except Exception as error:
+            log.error("commit failed", cause=str(error), exc_info=_unexpected(error))
+            self.failed_commits += 1
+            self._refuse_all("the database failed during a write; try again shortly")
+        _answer(self._in_flight)
+        self._in_flight = []
 
     def _decide(self, draft: Draft) -> list[_Outcome]:
         outcomes: list[_Outcome] = []
@@ -164,26 +195,34 @@ class Ledger:
             await asyncio.sleep(0)
             return
         self._between_commits.clear()
+        started = time.perf_counter()
         try:
             loop = asyncio.get_running_loop()
             await loop.run_in_executor(self._executor, self._store.commit, draft.batch)
             self.commits += 1
+            self.commit_seconds += time.perf_counter() - started
             self._fleet.apply(draft.changes)
         finally:
             self._between_commits.set()
 
     def _refuse_all(self, trouble: str) -> None:
+        """Refusals in flight go too: they were decided against writes that may not happen."""
         self._trouble = trouble
-        _answer([(future, None, Unavailable(trouble, retry_after=1)) for _, future in self._queue])
+        waiting = [each[0] for each in self._in_flight] + [each[1] for each in self._queue]
+        _answer((future, None, Unavailable(trouble, retry_after=1)) for future in waiting)
         self._queue.clear()
+        self._between_commits.set()
 
     async def _recover(self) -> None:
-        while self._trouble is not None:
-            try:
-                await self._reload()
-            except Exception as error:
-                log.error("cannot reload the ledger", cause=str(error), exc_info=_unexpected(error))
-                await asyncio.sleep(_RELOAD_PAUSE_SECONDS)
+        try:
+            await self._reload()
+        except Superseded:
+            self.superseded.set()
+        except Exception as error:
+            log.error("cannot reload the ledger", cause=str(error), exc_info=_unexpected(error))
+            await asyncio.sleep(_TICK_SECONDS)
+        else:
+            log.info("reloaded the ledger")
 
     async def _reload(self) -> None:
         loop = asyncio.get_running_loop()
@@ -192,6 +231,7 @@ class Ledger:
 
     def _differences(self) -> Changes:
         """What turns memory into the database. Nothing else uses the fleet meanwhile."""
+        self._store.fence()
         changes = codec.load(self._store, self._fleet.tables)
         for table, stored in changes.items():
             for key, record in self._fleet.records(table).items():

@@ -1,21 +1,15 @@
 """Telling who is calling, from a request's headers."""
 
-import secrets
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Protocol
 
-import structlog
-
-from moorage_common.files import write_durably
+from moorage_common.wire.base import STANDBY
 from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.model.errors import Unauthenticated
-from moorage_reconciler.model.token import TOKENS, Caller, Token, hash_secret
+from moorage_reconciler.model.errors import Unauthenticated, Unavailable
+from moorage_reconciler.model.token import SECRET_PREFIX, TOKENS, Caller, hash_secret
 
 Headers = Mapping[bytes, bytes]
 """By lower-case name."""
-
-log = structlog.get_logger()
 
 
 class Authenticator(Protocol):
@@ -34,10 +28,16 @@ def presented_token(headers: Headers) -> str:
 
 
 class NoAuth:
-    """Believes the headers, as Placement's noauth2 does."""
+    """Believes the headers, as Placement's noauth2 does. A real token still means what it says."""
+
+    def __init__(self, issued: Authenticator | None = None) -> None:
+        self._issued = issued
 
     async def authenticate(self, headers: Headers) -> Caller:
-        user, _, project = presented_token(headers).partition(":")
+        token = presented_token(headers)
+        if self._issued and token.startswith(SECRET_PREFIX):
+            return await self._issued.authenticate(headers)
+        user, _, project = token.partition(":")
         if (listed := headers.get(b"x-roles")) is not None:
             roles = frozenset(role.strip().lower() for role in listed.decode("latin-1").split(","))
         else:
@@ -52,20 +52,17 @@ class TokenAuth:
         self._ledger = ledger
 
     async def authenticate(self, headers: Headers) -> Caller:
-        token = self._ledger.fleet.get(TOKENS, hash_secret(presented_token(headers)))
+        digest = hash_secret(presented_token(headers))
+        token = self._ledger.fleet.get(TOKENS, digest)
         if token is None:
             raise Unauthenticated("the token is not valid")
-        return Caller(token.principal, token.project, token.roles)
+        if token.expires_at is not None and token.expires_at <= self._ledger.clock():
+            raise Unauthenticated("the token has expired")
+        return Caller(token.principal, token.project, token.roles, policy=token.policy)
 
 
-async def ensure_admin_token(ledger: Ledger, path: Path) -> None:
-    """Whoever can write the state directory is an administrator: a lost file is made anew."""
-    secret = path.read_text(errors="replace").strip() if path.exists() else ""
-    if ledger.fleet.get(TOKENS, hash_secret(secret)) is not None:
-        return
-    secret = f"mrg_{secrets.token_urlsafe(32)}"
-    roles = frozenset(["admin", "service"])
-    token = Token(hash_secret(secret), "admin", "admin", roles, ledger.clock())
-    write_durably(path, f"{secret}\n".encode())
-    await ledger.write(lambda draft: draft.put(TOKENS, token))
-    log.info("wrote an admin token", path=str(path))
+class Standby:
+    """A standby has not read the tokens, so it turns every caller away before anything happens."""
+
+    async def authenticate(self, headers: Headers) -> Caller:
+        raise Unavailable("this reconciler is a standby", code=STANDBY, retry_after=1)

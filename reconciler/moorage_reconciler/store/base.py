@@ -1,14 +1,21 @@
 """What the ledger needs of a database."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+from sqlalchemy import Connection
 
 from moorage_common.errors import MoorageError
 
 
 class StoreError(MoorageError):
     """The database failed. After a commit that raises this, its outcome is unknown."""
+
+
+class Superseded(StoreError):
+    """Another reconciler has become the active one."""
 
 
 class LogRow(NamedTuple):
@@ -32,7 +39,13 @@ class Batch:
 
 
 class Store(Protocol):
-    """Every call blocks. Only `read_log` may run beside another."""
+    """Every call but `leads` blocks. Only that and `read_log` may run beside another."""
+
+    def leads(self) -> bool:
+        """Whether it is certain, right now, that no other reconciler can have written."""
+
+    def fence(self) -> None:
+        """Make sure that no earlier commit of ours can still take effect, and lead again."""
 
     def load(self, table: str) -> Iterator[str]: ...
 
@@ -43,3 +56,18 @@ class Store(Protocol):
         self, log: str, subjects: Sequence[str], limit: int | None, before: int | None
     ) -> list[tuple[int, str]]:
         """Numbers and bodies of the entries that have all these subjects, newest first."""
+
+
+class Database(Store, Protocol):
+    """A store that several reconcilers may have open."""
+
+    shown: str
+    """Its name in messages, without a password."""
+
+    def try_to_lead(self) -> bool:
+        """Become the active reconciler if no other is. A standby calls this again and again."""
+
+    def transaction(self) -> AbstractContextManager[Connection]:
+        """For the leader to write in."""
+
+    def close(self) -> None: ...

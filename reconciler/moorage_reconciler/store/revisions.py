@@ -35,9 +35,9 @@ def check_usable(connection: Connection, shown: str) -> str | None:
     return found
 
 
-def upgrade(connection: Connection, shown: str) -> None:
+def upgrade(connection: Connection, shown: str, to: str = HEAD) -> None:
     """Migrate inside the connection's transaction."""
-    if check_usable(connection, shown) == HEAD:
+    if check_usable(connection, shown) == to:
         return
     from alembic import command
     from alembic.config import Config
@@ -45,4 +45,4 @@ def upgrade(connection: Connection, shown: str) -> None:
     config = Config(attributes={"connection": connection})
     location = str(Path(__file__).with_name("migrations"))
     config.set_main_option("script_location", location.replace("%", "%%"))
-    command.upgrade(config, HEAD)
+    command.upgrade(config, to)

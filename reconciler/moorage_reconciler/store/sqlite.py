@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event
 
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory
@@ -75,14 +75,28 @@ class SqliteStore:
         with sql.translated(self.shown), self._writer.begin():
             yield from sql.load(self._writer, table)
 
-    def commit(self, batch: Batch) -> None:
+    def try_to_lead(self) -> bool:
+        return True  # The lock was taken on opening, and is held until closing.
+
+    def leads(self) -> bool:
+        return True
+
+    def fence(self) -> None:
+        """Nothing to wait for: SQLite commits inside this process."""
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Connection]:
         with sql.translated(self.shown):
             try:
                 with self._writer.begin():
-                    sql.write(self._writer, batch)
+                    yield self._writer
             except BaseException:
                 self._writer.invalidate()  # A failed COMMIT can leave its transaction open.
                 raise
+
+    def commit(self, batch: Batch) -> None:
+        with self.transaction() as connection:
+            sql.write(connection, batch)
 
     def read_log(
         self, log: str, subjects: Sequence[str], limit: int | None, before: int | None

@@ -1,5 +1,6 @@
 """Serving the declared routes: authenticate, authorise, decode, call, encode."""
 
+import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -48,12 +49,14 @@ class V1Api:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Each request runs in a task of its own, so the ID goes when it ends.
+        structlog.contextvars.bind_contextvars(request=f"req-{secrets.token_hex(8)}")
         try:
             scope["caller"] = await self._authenticator.authenticate(dict(scope["headers"]))
             await self._router(scope, receive, send)
             return
         except errors.Refused as error:
-            response = _refusal(error)
+            response = refusal(error)
         except HTTPException as error:
             body = ErrorBody("METHOD_NOT_ALLOWED", error.detail)
             response = _json(body, error.status_code, error.headers)
@@ -97,7 +100,7 @@ async def _no_route(scope: Scope, _receive: Receive, _send: Send) -> None:
     raise errors.NotFound(f"there is no route {scope['path'][:200]!a}")
 
 
-def _refusal(error: errors.Refused) -> Response:
+def refusal(error: errors.Refused) -> Response:
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     if status == 401:
@@ -106,4 +109,6 @@ def _refusal(error: errors.Refused) -> Response:
 
 
 def _json(body: object, status: int, headers: Mapping[str, str] | None = None) -> Response:
+    request_id = structlog.contextvars.get_contextvars().get("request", "")
+    headers = {"X-Request-Id": request_id, "Cache-Control": "no-store", **(headers or {})}
     return Response(msgspec.json.encode(body), status, headers, "application/json")

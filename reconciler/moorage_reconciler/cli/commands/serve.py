@@ -1,25 +1,38 @@
 """`moorage serve`."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from moorage_common.local import DEFAULT_LISTEN, default_state_dir
-from moorage_reconciler.cli.options import Listen, StateDir, examples, new_app
+from moorage_common.local import default_state_dir
+from moorage_reconciler.cli.options import Config, Database, Listen, StateDir, examples, new_app
 
 app = new_app()
 
 
-@app.command(epilog=examples("moorage serve --listen 127.0.0.1:8778 --state-dir /var/lib/moorage"))
+@app.command(
+    epilog=examples(
+        "moorage serve",
+        "moorage serve --listen 0.0.0.0:8778 --tls-cert server.pem --tls-key server.key",
+        "moorage serve --database postgresql://moorage@db/moorage",
+    )
+)
 def serve(
-    listen: Listen = DEFAULT_LISTEN,
+    listen: Listen = None,
     state_dir: StateDir = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file.")] = None,
+    database: Database = None,
+    config: Config = None,
     auth: Annotated[
         Literal["token", "noauth"],
         typer.Option(help="noauth believes whatever a caller says; it is for tests."),
     ] = "token",
+    tls_cert: Annotated[
+        str | None, typer.Option(metavar="FILE", help="PEM, with its chain.")
+    ] = None,
+    tls_key: Annotated[str | None, typer.Option(metavar="FILE", help="PEM.")] = None,
+    allow_plain_http: Annotated[
+        bool, typer.Option("--allow-plain-http", help="Listen beyond loopback without TLS.")
+    ] = False,
     force_noauth: Annotated[
         bool, typer.Option("--force-noauth", help="Allow noauth beyond loopback.")
     ] = False,
@@ -27,8 +40,21 @@ def serve(
     """Run the reconciler: the ledger, the Placement API, and periodic healing."""
     from moorage_common.logs import configure_logging
     from moorage_reconciler.app import server
+    from moorage_reconciler.app.config import TlsConfig
+    from moorage_reconciler.app.options import ServerOptions
 
+    if bool(tls_cert) != bool(tls_key):
+        raise typer.BadParameter("give both --tls-cert and --tls-key")
     configure_logging()
     server.serve(
-        server.ServerOptions(listen, state_dir or default_state_dir(), config, auth, force_noauth)
+        ServerOptions(
+            state_dir=state_dir or default_state_dir(),
+            listen=listen,
+            database=database,
+            config=config,
+            auth=auth,
+            tls=TlsConfig(tls_cert, tls_key) if tls_cert and tls_key else None,
+            allow_plain_http=allow_plain_http,
+            force_noauth=force_noauth,
+        )
     )

@@ -1,0 +1,42 @@
+"""`/v1/tokens`."""
+
+from datetime import UTC, datetime
+
+from msgspec.structs import asdict, astuple
+
+from moorage_common.wire.tokens import CreatedToken, NewToken, StatementView, TokenList, TokenView
+from moorage_reconciler.api.v1.routing import route
+from moorage_reconciler.model.token import Token
+from moorage_reconciler.services.tokens import TokenService, new_secret
+
+
+class TokenRoutes:
+    def __init__(self, tokens: TokenService) -> None:
+        self._tokens = tokens
+
+    @route("POST", "/tokens", status=201)
+    async def create_token(self, body: NewToken) -> CreatedToken:
+        """Issue a token. Its secret is in this answer and nowhere else."""
+        secret = new_secret()
+        view = _view(await self._tokens.create(body, secret))
+        return CreatedToken(**asdict(view), token=secret)
+
+    @route("GET", "/tokens")
+    async def list_tokens(self) -> TokenList:
+        return TokenList(tuple(map(_view, self._tokens.all())))
+
+    @route("DELETE", "/tokens/{token_id}")
+    async def revoke_token(self, token_id: str) -> None:
+        await self._tokens.revoke(token_id)
+
+
+def _view(token: Token) -> TokenView:
+    return TokenView(
+        id=token.id,
+        principal=token.principal,
+        project=token.project,
+        policy=token.policy_name,
+        statements=tuple(StatementView(*astuple(each)) for each in token.policy),
+        created_at=datetime.fromtimestamp(token.created_at, UTC),
+        expires_at=datetime.fromtimestamp(token.expires_at, UTC) if token.expires_at else None,
+    )

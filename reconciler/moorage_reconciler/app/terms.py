@@ -1,0 +1,126 @@
+"""Taking turns as the active reconciler.
+
+Each term builds the whole application anew. What an earlier term knew about agents is worthless
+once another reconciler has been active in between.
+"""
+
+import asyncio
+import contextlib
+import gc
+import time
+from collections.abc import Awaitable, Callable, Iterator
+
+import structlog
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from moorage_common.local import ADMIN_TOKEN_FILE
+from moorage_common.systemd import notify
+from moorage_reconciler.app.build import build, build_standby
+from moorage_reconciler.app.config import ServerConfig
+from moorage_reconciler.app.options import ServerOptions
+from moorage_reconciler.app.parts import Parts
+from moorage_reconciler.jobs.periodic import scheduled
+from moorage_reconciler.ledger.clock import steady_clock
+from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.model.errors import Unavailable
+from moorage_reconciler.services.auth import Authenticator, NoAuth, TokenAuth
+from moorage_reconciler.services.tokens import TokenService
+from moorage_reconciler.store.base import Database, StoreError
+
+_POLL_SECONDS = 0.5
+
+log = structlog.get_logger()
+
+
+class Terms:
+    """An ASGI application: the active reconciler during a term, and a standby between them."""
+
+    def __init__(self, options: ServerOptions, config: ServerConfig, database: Database) -> None:
+        self.settled = asyncio.Event()
+        """Set once it is active, or knows that another is."""
+        self.token_file = None if options.auth == "noauth" else options.state_dir / ADMIN_TOKEN_FILE
+        self._options = options
+        self._database = database
+        self._parts = Parts(config, Ledger(database, steady_clock()))
+        self._standby = build_standby(self._parts)
+        self._application: ASGIApp = self._standby
+        self._reschedule: Callable[[], None] = lambda: None
+        self._polled_at = time.monotonic()
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return self._application(scope, receive, send)
+
+    @property
+    def config(self) -> ServerConfig:
+        return self._parts.config
+
+    @property
+    def last_progress(self) -> float:
+        return max(self._polled_at, self._parts.ledger.last_turn)
+
+    def reconfigure(self, config: ServerConfig) -> None:
+        self._parts.config = config
+        self._reschedule()
+
+    async def run(self) -> None:
+        said = ""
+        while True:
+            try:
+                if await asyncio.to_thread(self._database.try_to_lead):
+                    said = ""
+                    await self._serve_a_term()
+                why = "another reconciler is active"
+            except (StoreError, Unavailable) as error:
+                if not self.settled.is_set():
+                    raise
+                why = str(error)
+            if why != said:
+                log.info("standing by", cause=(said := why))
+                notify(f"STATUS=standby: {why}")
+            self.settled.set()
+            self._polled_at = time.monotonic()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _serve_a_term(self) -> None:
+        ledger = Ledger(self._database, steady_clock())
+        self._parts = parts = Parts(self.config, ledger, self._options.state_dir)
+        async with contextlib.AsyncExitStack() as stack:
+            with _long_lived_objects():
+                await stack.enter_async_context(ledger.running())
+                if self.token_file:
+                    await TokenService(ledger).ensure_admin_token(self.token_file)
+                self._application = build(parts, self._authenticator(ledger))
+            stack.callback(self._stand_down)
+            self._reschedule = stack.enter_context(scheduled(parts.jobs))
+            stack.callback(parts.stopping.set)
+            log.info("active", database=self._database.shown)
+            notify("STATUS=active")
+            self.settled.set()
+            await ledger.superseded.wait()
+
+    def end_waits(self) -> None:
+        """Answer the requests that are only waiting, so that they do not hold up a stop."""
+        self._parts.stopping.set()
+
+    def _stand_down(self) -> None:
+        self._application = self._standby
+        self._reschedule = lambda: None
+
+    def _authenticator(self, ledger: Ledger) -> Authenticator:
+        issued = TokenAuth(ledger)
+        return issued if self.token_file else NoAuth(issued)
+
+
+@contextlib.contextmanager
+def _long_lived_objects() -> Iterator[None]:
+    """Keep the collector from walking the whole fleet, while it loads and ever after."""
+    if gc.get_freeze_count():
+        gc.unfreeze()
+        gc.collect()  # The fleet of the term before.
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 50)
+        gc.enable()

@@ -1,0 +1,80 @@
+"""`moorage db`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage_common.local import default_state_dir
+from moorage_reconciler.app.config import read_config
+from moorage_reconciler.cli.options import Config, Database, Json, StateDir, examples, new_app
+from moorage_reconciler.cli.output import print_json, say
+from moorage_reconciler.ledger import codec
+from moorage_reconciler.model.tables import TABLES
+from moorage_reconciler.store import maintenance
+from moorage_reconciler.store.location import Location
+from moorage_reconciler.store.revisions import HEAD
+
+app = new_app()
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, which is a SQLite file.")]
+
+
+@app.callback(epilog=examples("moorage db backup moorage-backup.db", "moorage db version"))
+def db() -> None:
+    """Migrate, back up and restore the database."""
+
+
+def _location(database: str | None, state_dir: Path | None, config: Path | None) -> Location:
+    return Location.parse(
+        database or read_config(config).database, state_dir or default_state_dir()
+    )
+
+
+@app.command(epilog=examples("moorage db sync --database postgresql://moorage@db/moorage"))
+def sync(database: Database = None, state_dir: StateDir = None, config: Config = None) -> None:
+    """Create the schema, or migrate it to this release's. `serve` does this too."""
+    location = _location(database, state_dir, config)
+    maintenance.sync(location)
+    say(f"{location} has schema {HEAD}")
+
+
+@app.command(epilog=examples("moorage db version --state-dir /var/lib/moorage"))
+def version(
+    database: Database = None, state_dir: StateDir = None, config: Config = None, json: Json = False
+) -> None:
+    """Show the database's schema beside this release's."""
+    found = maintenance.version(_location(database, state_dir, config))
+    if json:
+        print_json({"database": found, "program": HEAD})
+    else:
+        say(f"database schema {found or 'none'}, program schema {HEAD}")
+
+
+@app.command(epilog=examples("moorage db backup moorage-backup.db --state-dir /var/lib/moorage"))
+def backup(
+    file: File, database: Database = None, state_dir: StateDir = None, config: Config = None
+) -> None:
+    """Write one consistent state to a file, while the reconciler runs on."""
+    count = maintenance.backup(_location(database, state_dir, config), file)
+    say(f"wrote {count} records to {file}")
+
+
+@app.command(
+    epilog=examples(
+        "moorage db restore moorage-backup.db --database postgresql://moorage@db/moorage"
+    )
+)
+def restore(
+    file: File,
+    database: Database = None,
+    state_dir: StateDir = None,
+    config: Config = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace what it holds.")] = False,
+) -> None:
+    """Load a backup into SQLite or PostgreSQL. Stop every reconciler first."""
+    location = _location(database, state_dir, config)
+    count = maintenance.restore(
+        location, file, replace=force, verify=lambda store: codec.load(store, TABLES)
+    )
+    say(f"restored {count} records to {location}")

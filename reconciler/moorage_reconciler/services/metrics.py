@@ -1,0 +1,48 @@
+"""Figures for monitoring, gathered when they are asked for."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.model.consumer import CONSUMERS
+from moorage_reconciler.model.fleet import Fleet, Steps
+from moorage_reconciler.model.provider import PROVIDERS
+
+
+class Metric(NamedTuple):
+    name: str
+    """Without the prefix `moorage_`, and a counter's without `_total`."""
+    help: str
+    value: float | Mapping[str, float]
+    """One number, or one for each value of `label`. A label is never a guest or a host."""
+    label: str = ""
+    kind: Literal["gauge", "counter"] = "gauge"
+
+
+MetricSource = Callable[[], Awaitable[Iterable[Metric]]]
+
+
+async def ledger_metrics(ledger: Ledger) -> Iterable[Metric]:
+    fleet = ledger.fleet
+    capacity, used = await ledger.run(_by_class(fleet))
+    return [
+        Metric("commits", "Transactions committed.", ledger.commits, kind="counter"),
+        Metric("commit_failures", "Commits that failed.", ledger.failed_commits, kind="counter"),
+        Metric("commit_seconds", "Time spent committing.", ledger.commit_seconds, kind="counter"),
+        Metric("providers", "Resource providers.", len(fleet.all(PROVIDERS))),
+        Metric("consumers", "Consumers that hold allocations.", len(fleet.all(CONSUMERS))),
+        Metric("capacity", "(total - reserved) x ratio, fleet-wide.", capacity, "resource_class"),
+        Metric("used", "Allocated, fleet-wide.", used, "resource_class"),
+    ]
+
+
+def _by_class(fleet: Fleet) -> Steps[tuple[Counter[str], Counter[str]]]:
+    capacity, used = Counter[str](), Counter[str]()
+    for position, provider in enumerate(list(fleet.all(PROVIDERS))):
+        for name, inventory in provider.inventories.items():
+            capacity[name] += inventory.capacity
+            used[name] += provider.used.get(name, 0)
+        if position % 500 == 0:
+            yield
+    return capacity, used

@@ -1,0 +1,97 @@
+"""Issuing and revoking tokens."""
+
+import secrets
+from pathlib import Path
+
+import structlog
+
+from moorage_common.files import write_durably
+from moorage_common.validation import did_you_mean
+from moorage_common.wire.base import FieldProblem
+from moorage_common.wire.tokens import NewToken
+from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.model.errors import Invalid, NotFound
+from moorage_reconciler.model.policy import parse_policy
+from moorage_reconciler.model.token import (
+    CUSTOM_POLICY,
+    SECRET_PREFIX,
+    SHIPPED_POLICIES,
+    TOKENS,
+    TOKENS_BY_ID,
+    Token,
+    hash_secret,
+)
+
+log = structlog.get_logger()
+
+
+def new_secret() -> str:
+    return SECRET_PREFIX + secrets.token_urlsafe(32)
+
+
+def new_token_id() -> str:
+    return secrets.token_hex(8)
+
+
+class TokenService:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def all(self) -> list[Token]:
+        return sorted(self._ledger.fleet.all(TOKENS), key=lambda token: token.created_at)
+
+    async def create(self, wanted: NewToken, secret: str) -> Token:
+        token = _token_for(wanted, secret, self._ledger.clock())
+        await self._ledger.write(lambda draft: draft.put(TOKENS, token))
+        log.info(
+            "created a token", id=token.id, principal=token.principal, policy=token.policy_name
+        )
+        return token
+
+    async def revoke(self, token_id: str) -> None:
+        def decide(draft: Draft) -> None:
+            token = draft.find_one(TOKENS_BY_ID, token_id)
+            if token is None:
+                raise NotFound("no token has that ID; `moorage token list` shows them")
+            draft.delete(TOKENS, token.hash)
+
+        await self._ledger.write(decide)
+        log.info("revoked a token", id=token_id)
+
+    async def ensure_admin_token(self, path: Path) -> None:
+        """Whoever owns the state directory is an administrator: a lost token is made anew."""
+        secret = path.read_text(errors="replace").strip() if path.exists() else ""
+        if self._ledger.fleet.get(TOKENS, hash_secret(secret)) is None:
+            secret = new_secret()
+            write_durably(path, f"{secret}\n".encode())
+            await self.create(NewToken("admin", "admin", "admin"), secret)
+            log.info("wrote an admin token", path=str(path))
+
+
+def _token_for(wanted: NewToken, secret: str, now: float) -> Token:
+    if not isinstance(wanted.policy, str):
+        name, roles, policy = CUSTOM_POLICY, frozenset[str](), parse_policy(wanted.policy)
+    elif wanted.policy in SHIPPED_POLICIES:
+        name, (roles, policy) = wanted.policy, SHIPPED_POLICIES[wanted.policy]
+    else:
+        hint = did_you_mean(wanted.policy[:80], SHIPPED_POLICIES)
+        raise _invalid("policy", f"expected {', '.join(SHIPPED_POLICIES)} or a document{hint}")
+    if wanted.project is None and policy and "admin" not in roles:
+        raise _invalid("project", f"a token with the {name} policy must belong to a project")
+    expires_at = None if wanted.expires_in is None else now + wanted.expires_in
+    return Token(
+        id=new_token_id(),
+        hash=hash_secret(secret),
+        principal=wanted.principal,
+        project=wanted.project,
+        policy_name=name,
+        roles=roles,
+        created_at=now,
+        policy=policy,
+        expires_at=expires_at,
+    )
+
+
+def _invalid(field: str, message: str) -> Invalid:
+    return Invalid(f"{field}: {message}", fields=[FieldProblem(field, message)])

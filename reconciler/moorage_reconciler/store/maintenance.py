@@ -1,0 +1,130 @@
+"""Looking after a database: its schema, backups and restores.
+
+A backup is a SQLite database, whatever it was made from.
+"""
+
+import contextlib
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, MetaData, create_engine, delete, func, insert, select
+
+from moorage_common.errors import MoorageError
+from moorage_common.files import sync_directory
+from moorage_reconciler.store import revisions, schema, sql
+from moorage_reconciler.store.base import Database, Store
+from moorage_reconciler.store.lease import BEAT_SECONDS, TAKEOVER_SECONDS
+from moorage_reconciler.store.location import Location
+from moorage_reconciler.store.sqlite import DatabaseInUse, SqliteStore
+
+_NOT_DATA = ("alembic_version", "lease")
+
+
+def version(location: Location) -> str | None:
+    with _snapshot(location) as connection:
+        return revisions.revision_of(connection)
+
+
+def sync(location: Location) -> None:
+    with contextlib.suppress(MoorageError):
+        if version(location) == revisions.HEAD:
+            return
+    with _leading(location):
+        pass
+
+
+def backup(location: Location, file: Path) -> int:
+    """Copy one consistent state while the reconciler runs on. Returns the number of records."""
+    if file.exists():
+        raise MoorageError(f"{file} exists already; give the backup a new name")
+    if not file.parent.is_dir():
+        raise MoorageError(f"there is no directory {file.parent} to put the backup in")
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as scratch:
+        partial = Path(scratch, file.name)
+        partial.touch(mode=0o600)
+        engine = create_engine(URL.create("sqlite", database=str(partial)))
+        with _snapshot(location) as source, engine.begin() as target:
+            revision = revisions.check_usable(source, str(location))
+            if revision is None:
+                raise MoorageError(f"{location} holds no ledger")
+            revisions.upgrade(target, str(file), to=revision)
+            count = _copy(source, target)
+        engine.dispose()
+        partial.rename(file)
+    sync_directory(file.parent)
+    return count
+
+
+def restore(
+    location: Location, file: Path, *, replace: bool, verify: Callable[[Store], object]
+) -> int:
+    """Put a backup in place, all of it or none, once `verify` has accepted it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        # An older backup is migrated, and that must not change the user's file.
+        copy = Path(shutil.copyfile(file, Path(scratch, "backup.db")))
+        try:
+            if version(Location(copy)) is None:
+                raise MoorageError("it holds no ledger")
+            with contextlib.closing(SqliteStore(copy)) as migrated:
+                verify(migrated)
+        except MoorageError as error:
+            cause = str(error).replace(f"{copy}: ", "").replace(str(copy), "it")
+            raise MoorageError(f"{file} cannot be restored: {cause}") from error
+        with (
+            _snapshot(Location(copy)) as source,
+            _leading(location) as database,
+            database.transaction() as target,
+        ):
+            if (held := _count(target, ignoring="token")) and not replace:
+                raise MoorageError(
+                    f"{location} holds {held} records; add --force to replace them with the backup"
+                )
+            return _copy(source, target)
+
+
+@contextlib.contextmanager
+def _snapshot(location: Location) -> Iterator[Connection]:
+    engine = location.reader()
+    try:
+        with sql.translated(str(location)), engine.connect() as connection:
+            sqlite = connection.dialect.name == "sqlite"
+            connection.exec_driver_sql(
+                "BEGIN" if sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"
+            )
+            yield connection
+    finally:
+        engine.dispose()
+
+
+@contextlib.contextmanager
+def _leading(location: Location) -> Iterator[Database]:
+    if isinstance(location.where, Path):
+        location.where.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.closing(location.open()) as database:
+        deadline = time.monotonic() + TAKEOVER_SECONDS + BEAT_SECONDS
+        while not database.try_to_lead():
+            if time.monotonic() > deadline:
+                raise DatabaseInUse(f"a reconciler is active on {location}; stop them all first")
+            time.sleep(BEAT_SECONDS / 4)
+        yield database
+
+
+def _copy(source: Connection, target: Connection) -> int:
+    # Reflected, so that a database can be backed up before it is migrated.
+    found = MetaData()
+    found.reflect(source)
+    for table in found.sorted_tables:
+        if table.name not in _NOT_DATA:
+            target.execute(delete(table))
+            rows = source.execute(select(table), execution_options={"yield_per": 2000})
+            for chunk in rows.mappings().partitions():
+                target.execute(insert(table), [dict(row) for row in chunk])
+    return _count(target)
+
+
+def _count(connection: Connection, ignoring: str = "") -> int:
+    counted = select(func.count()).where(schema.records.c.kind != ignoring)
+    return connection.scalar(counted) or 0

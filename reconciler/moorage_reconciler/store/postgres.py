@@ -1,0 +1,113 @@
+"""A ledger in PostgreSQL, shared by one active reconciler and any number of standbys."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+
+from moorage_common.errors import ConfigError
+from moorage_reconciler.store import revisions, sql
+from moorage_reconciler.store.base import Batch
+from moorage_reconciler.store.lease import TRUSTED_SECONDS, Lease
+
+_SCHEMA_LOCK = 0x6D6F6F72
+# A peer that is gone must show as an error in seconds. The URL may override any of these.
+_CONNECTION_DEFAULTS = {
+    "application_name": "moorage",
+    "client_encoding": "utf8",
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "1",
+    "keepalives_count": "5",
+    "tcp_user_timeout": "10000",
+}
+
+
+def postgres_engine(url: URL) -> Engine:
+    url = url.set(drivername="postgresql+psycopg", query=_CONNECTION_DEFAULTS | dict(url.query))
+    try:
+        engine = create_engine(url)
+    except ImportError as error:
+        raise ConfigError(
+            "PostgreSQL needs the package psycopg; install Moorage with its extra `postgres`"
+        ) from error
+
+    @event.listens_for(engine, "connect")
+    def insist_on_durability(connection: Any, _record: object) -> None:
+        connection.execute(
+            "SELECT set_config('synchronous_commit', 'on', false) "
+            "WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        connection.commit()
+
+    return engine
+
+
+def _end_frozen_transactions(connection: Any, _record: object) -> None:
+    """A reconciler that is frozen inside a transaction would keep the lease's row locked."""
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{TRUSTED_SECONDS:g}s'")
+    connection.commit()
+
+
+class PostgresStore:
+    def __init__(self, url: URL, shown: str) -> None:
+        self.shown = shown
+        self._engine = postgres_engine(url)
+        event.listen(self._engine, "connect", _end_frozen_transactions)
+        with sql.translated(shown), self._engine.begin() as connection:
+            if revisions.check_usable(connection, shown) is None:
+                self._migrate(connection)
+        self._lease = Lease(self._engine)
+
+    def close(self) -> None:
+        self._lease.release()
+        self._engine.dispose()
+
+    def try_to_lead(self) -> bool:
+        with sql.translated(self.shown):
+            with self._engine.connect() as connection:
+                revisions.check_usable(connection, self.shown)
+            if not self._lease.try_to_take():
+                return False
+            # Only the leader migrates, so an older reconciler never has its schema changed.
+            with self._engine.begin() as connection:
+                self._migrate(connection)
+            return True
+
+    def leads(self) -> bool:
+        return self._lease.is_held()
+
+    def fence(self) -> None:
+        with sql.translated(self.shown):
+            self._lease.fence()
+
+    def load(self, table: str) -> Iterator[str]:
+        with sql.translated(self.shown), self._engine.begin() as connection:
+            _be_patient(connection)
+            yield from sql.load(connection, table)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with sql.translated(self.shown), self._engine.begin() as connection:
+            self._lease.check(connection)
+            yield connection
+
+    def commit(self, batch: Batch) -> None:
+        with self.transaction() as connection:
+            sql.write(connection, batch)
+
+    def read_log(
+        self, log: str, subjects: Sequence[str], limit: int | None, before: int | None
+    ) -> list[tuple[int, str]]:
+        with sql.translated(self.shown):
+            return sql.read_log(self._engine, log, subjects, limit, before)
+
+    def _migrate(self, connection: Connection) -> None:
+        _be_patient(connection)
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
+        revisions.upgrade(connection, self.shown)
+
+
+def _be_patient(connection: Connection) -> None:
+    connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '2min'")

@@ -1,0 +1,36 @@
+import pytest
+
+from moorage_common.client import Client
+from moorage_common.errors import ConfigError, Unreachable
+from moorage_common.local import announce, find_endpoint
+from moorage_common.trust import checked_url
+from tests.support.waiting import free_port
+
+
+def test_a_local_token_goes_only_to_its_own_reconciler_and_only_while_that_runs(tmp_path):
+    (tmp_path / "token").write_text("secret\n")
+    with announce("http://127.0.0.1:1", tmp_path / "token"):
+        assert find_endpoint(None, None)[:2] == ("http://127.0.0.1:1", "secret")
+        assert find_endpoint("http://localhost:1/", None).token == "secret"
+        assert find_endpoint("http://127.0.0.1:2", None).token is None
+    assert find_endpoint("http://127.0.0.1:1", None).token is None
+
+
+def test_plain_http_beyond_loopback_needs_consent(monkeypatch):
+    with pytest.raises(ConfigError, match="--allow-plain-http"):
+        checked_url("http://control.example:8778")
+    monkeypatch.setenv("MOORAGE_ALLOW_PLAIN_HTTP", "1")
+    assert checked_url("http://control.example:8778/") == "http://control.example:8778"
+
+
+@pytest.mark.parametrize("url", ["control:8778", "http://", "http://127.0.0.1:99999", "http://[x"])
+def test_a_malformed_url_is_named(url):
+    with pytest.raises(ConfigError, match="is not a URL"):
+        checked_url(url)
+
+
+def test_every_reconciler_that_did_not_answer_is_named():
+    urls = [f"http://127.0.0.1:{free_port()}" for _ in range(2)]
+    with Client(",".join(urls), "token") as client, pytest.raises(Unreachable) as failure:
+        client.call("POST", "/v1/tokens", dict)
+    assert all(url in str(failure.value) for url in urls)

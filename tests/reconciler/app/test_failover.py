@@ -1,0 +1,52 @@
+import signal
+
+from tests.support.claims import add_provider, claim, holders
+from tests.support.postgres import Postgres
+from tests.support.server import Server, run
+from tests.support.waiting import until
+
+
+def ready(server):
+    return server.http.get("/readyz").status_code == 200
+
+
+def test_a_frozen_reconciler_is_replaced_and_wakes_as_a_standby(tmp_path, postgres):
+    database = ("--database", postgres.new_database())
+    with Server(tmp_path / "a", *database) as first, Server(tmp_path / "b", *database) as second:
+        host = add_provider(first.http, "h1", PGPU=1)
+        assert [second.http.get(p).status_code for p in ("/", "/healthz", "/readyz")] == [
+            200,
+            200,
+            503,
+        ]
+        both = {"MOORAGE_URL": f"{second.url},{first.url}", "MOORAGE_TOKEN": "admin"}
+        assert run("moorage", "token", "create", "ci", "--project", "web", env=both).returncode == 0
+
+        first.process.send_signal(signal.SIGSTOP)
+        try:
+            until(lambda: ready(second), "the standby to take over")
+            winner, granted = claim(second.http, host, PGPU=1)
+            assert granted.status_code == 204
+        finally:
+            first.process.send_signal(signal.SIGCONT)
+        assert first.http.get(f"/resource_providers/{host}/usages").status_code == 503
+        assert claim(first.http, host, PGPU=1)[1].status_code == 503
+
+        second.kill()
+        until(lambda: ready(first), "the first to take over again")
+        assert holders(first.http, host) == {winner: {"PGPU": 1}}
+
+
+def test_service_resumes_by_itself_after_the_database_was_down(tmp_path):
+    with Postgres() as cluster, Server(tmp_path, "--database", cluster.new_database()) as server:
+        host = add_provider(server.http, "h1", VCPU=8)
+        before, _ = claim(server.http, host, VCPU=1)
+        cluster.stop()
+        _, refused = claim(server.http, host, VCPU=2)
+        assert refused.status_code == 503 and refused.headers["Retry-After"]
+        assert not ready(server)
+        cluster.start()
+        until(lambda: ready(server), "the reconciler to recover")
+        after, _ = claim(server.http, host, VCPU=3)
+        assert holders(server.http, host) == {before: {"VCPU": 1}, after: {"VCPU": 3}}
+    assert "Traceback" not in server.log.read_text()

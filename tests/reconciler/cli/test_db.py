@@ -1,0 +1,51 @@
+import json
+
+from tests.support.claims import add_provider, claim, holders
+from tests.support.server import Server, run
+
+
+def db(*arguments):
+    return run("moorage", "db", *arguments)
+
+
+def test_an_online_backup_crosses_to_postgresql_and_back(tmp_path, postgres):
+    first, second, url = tmp_path / "first.db", tmp_path / "second.db", postgres.new_database()
+    with Server(tmp_path / "sqlite") as server:
+        host = add_provider(server.http, "h1", VCPU=8)
+        guest, _ = claim(server.http, host, VCPU=2)
+        assert db("backup", first, "--state-dir", server.state_dir).returncode == 0
+        in_use = db("restore", first, "--state-dir", server.state_dir, "--force")
+        assert in_use.returncode == 1 and "in use by another reconciler" in in_use.stderr
+
+    assert db("restore", first, "--database", url).returncode == 0
+    with Server(tmp_path / "postgres", "--database", url) as moved:
+        later, _ = claim(moved.http, host, VCPU=1)
+        assert db("backup", second, "--database", url).returncode == 0
+
+    occupied = db("restore", second, "--state-dir", server.state_dir)
+    assert occupied.returncode == 1 and "--force" in occupied.stderr
+    assert db("restore", second, "--state-dir", server.state_dir, "--force").returncode == 0
+    with Server(tmp_path / "sqlite") as back:
+        assert holders(back.http, host) == {guest: {"VCPU": 2}, later: {"VCPU": 1}}
+
+
+def test_sync_creates_the_schema_that_version_shows(database_url):
+    assert db("sync", "--database", database_url).returncode == 0
+    shown = json.loads(db("version", "--database", database_url, "--json").stdout)
+    assert shown["database"] == shown["program"] is not None
+
+
+def test_mistakes_are_named_and_overwrite_nothing(tmp_path):
+    notes = tmp_path / "notes.txt"
+    notes.write_text("not a database, " * 20)
+    state = ("--state-dir", tmp_path / "state")
+    for arguments, cause in [
+        (("version", *state), "there is no database"),
+        (("restore", notes, *state), "notes.txt cannot be restored: file is not a database"),
+        (("restore", tmp_path / "absent", *state), "No such file"),
+        (("backup", notes, *state), "exists already"),
+        (("sync", "--database", "mysql://me:secret@db/x"), "mysql://me:***@db/x is not a database"),
+    ]:
+        done = db(*arguments)
+        assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
+    assert notes.read_text().startswith("not a database")

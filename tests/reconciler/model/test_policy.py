@@ -1,0 +1,65 @@
+import fnmatch
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from moorage_reconciler.model.errors import Invalid
+from moorage_reconciler.model.policy import (
+    READER,
+    Action,
+    allows,
+    allows_some,
+    matches,
+    parse_policy,
+)
+
+
+def statement(effect, actions, resources=("*",)):
+    return {"effect": effect, "actions": list(actions), "resources": list(resources)}
+
+
+@given(st.text("ab*", max_size=6), st.text("ab", max_size=6))
+def test_patterns_match_as_globs_do(pattern, text):
+    assert matches(pattern, text) == fnmatch.fnmatchcase(text, pattern)
+
+
+def test_a_deny_wins_by_name_or_by_id():
+    deny = statement("deny", ["compute:Delete*"], ["instance/db-*", "instance/42"])
+    policy = parse_policy({"statements": [deny, statement("allow", ["*"])]})
+    assert allows(policy, Action.DELETE_INSTANCE, "web-1", "41")
+    assert not allows(policy, Action.DELETE_INSTANCE, "db-1", "41")
+    assert not allows(policy, Action.DELETE_INSTANCE, "web-1", "42")
+    assert allows(policy, Action.DELETE_GROUP, "db-1")
+    assert allows_some(policy, Action.DELETE_INSTANCE)
+
+
+def test_a_reader_only_reads():
+    allowed = {action.name.split("_")[0] for action in Action if allows_some(READER, action)}
+    assert allowed == {"GET", "LIST"}
+
+
+def findings(document):
+    with pytest.raises(Invalid) as refusal:
+        parse_policy(document)
+    return [(i["code"], i["statementIndex"], i["action"]) for i in refusal.value.body.issues]
+
+
+def test_every_finding_is_listed_at_once():
+    statements = [
+        statement("allow", ["compute:CreateInstanse", "compute:GetInstance"]),
+        statement("allow", ["compute:AdoptInstance"], ["placement-group/*"]),
+        statement("permit", ["*"], ["host/h1"]),
+    ]
+    assert findings({"statements": statements, "statments": []}) == [
+        ("INVALID_DOCUMENT", -1, None),
+        ("UNKNOWN_ACTION", 0, "compute:CreateInstanse"),
+        ("ACTION_NOT_APPLICABLE", 1, "compute:AdoptInstance"),
+        ("INVALID_DOCUMENT", 2, None),
+        ("INVALID_DOCUMENT", 2, None),
+    ]
+
+
+@pytest.mark.parametrize("document", [None, [], {}, {"statements": []}, {"statements": "all"}])
+def test_a_document_without_statements_is_refused(document):
+    assert findings(document) == [("INVALID_DOCUMENT", -1, None)]

@@ -1,0 +1,124 @@
+import contextlib
+import threading
+import time
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from moorage_reconciler.store import lease, schema
+from moorage_reconciler.store.base import Batch, LogRow, StoreError, Superseded
+from moorage_reconciler.store.location import Location
+from moorage_reconciler.store.revisions import WrongSchema
+from moorage_reconciler.store.sqlite import DatabaseInUse
+
+
+@contextlib.contextmanager
+def opened(url):
+    with contextlib.closing(Location.parse(url, None).open()) as store:
+        store.try_to_lead()
+        yield store
+
+
+def test_the_migrations_give_the_declared_schema(database_url):
+    with opened(database_url) as store, store.transaction() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_records_outlive_the_process_and_text_stays_text(database_url):
+    odd = "'; DROP TABLE records; -- %s ? :x é"
+    many = {("host", str(n)): f'"{n}"' for n in range(1000)}
+    with opened(database_url) as store:
+        store.commit(Batch(many | {("trait", odd): odd}))
+        store.commit(Batch(dict.fromkeys(list(many)[1:]) | {("host", "0"): '"new"'}))
+    with opened(database_url) as store:
+        assert list(store.load("host")) == ['"new"']
+        assert list(store.load("trait")) == [odd]
+
+
+def test_a_failed_commit_leaves_nothing_and_the_next_one_works(database_url):
+    with opened(database_url) as store:
+        with pytest.raises(StoreError, match=r"(?i)null"):
+            store.commit(Batch({("host", "lost"): "1"}, [LogRow("journal", [], None)]))
+        store.commit(Batch({("host", "kept"): "2"}))
+        assert list(store.load("host")) == ["2"]
+
+
+def test_a_log_is_read_by_subject_and_trimmed(database_url):
+    rows = [LogRow("journal", [f"run:{n // 2}", "host:\0h1"], str(n)) for n in range(6)]
+    with opened(database_url) as store:
+        store.commit(Batch(appended=[*rows, LogRow("events", ["run:1"], "other")]))
+        assert store.read_log("journal", ["run:1", "host:\0h1"], None, None) == [(4, "3"), (3, "2")]
+        assert store.read_log("journal", [], 2, 6) == [(5, "4"), (4, "3")]
+        store.commit(Batch(appended=rows[:1], trimmed={"journal": 2}))
+        assert store.read_log("journal", ["host:\0h1"], None, None) == [(7, "0"), (6, "5")]
+        assert store.read_log("events", [], None, None) == [(1, "other")]
+
+
+def test_a_newer_schema_is_refused(database_url):
+    with opened(database_url) as store, store.transaction() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(WrongSchema, match="newer than this release"), opened(database_url):
+        pass
+
+
+def test_another_programs_database_is_left_alone(database_url):
+    with opened(database_url) as store, store.transaction() as connection:
+        connection.exec_driver_sql("DROP TABLE alembic_version")
+    with pytest.raises(WrongSchema, match="not Moorage's"), opened(database_url):
+        pass
+
+
+def test_sqlite_syncs_every_commit_and_has_one_writer(tmp_path):
+    url = f"sqlite:///{tmp_path}/ledger.db"
+    with opened(url) as store, store.transaction() as connection:
+        assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
+        with pytest.raises(DatabaseInUse, match="another reconciler"), opened(url):
+            pass
+
+
+def test_a_password_is_not_shown():
+    shown = str(Location.parse("postgresql://me:secret@db/moorage?password=secret", None))
+    assert shown == "postgresql://me:***@db/moorage"
+
+
+def test_a_lease_passes_at_once_when_it_is_given_up(postgres):
+    url = postgres.new_database()
+    with contextlib.ExitStack() as leader:
+        first = leader.enter_context(opened(url))
+        with opened(url) as second:
+            assert first.leads() and not second.leads()
+            with pytest.raises(Superseded):
+                second.commit(Batch({("host", "h1"): "1"}))
+            leader.close()
+            assert second.try_to_lead()
+
+
+def test_a_superseded_leader_commits_nothing(postgres, monkeypatch):
+    url = postgres.new_database()
+    with opened(url) as first, opened(url) as second:
+        monkeypatch.setattr(lease, "TAKEOVER_SECONDS", -1)
+        while not second.try_to_lead():
+            pass
+        with pytest.raises(Superseded):
+            first.commit(Batch({("host", "h1"): "1"}))
+        with pytest.raises(Superseded):
+            first.fence()
+        assert not first.leads()
+        assert list(second.load("host")) == []
+
+
+def test_a_reload_waits_for_a_commit_that_is_still_under_way(postgres):
+    with opened(postgres.new_database()) as store:
+        begun = threading.Event()
+
+        def commit_slowly():
+            with store.transaction() as connection:
+                connection.exec_driver_sql("INSERT INTO records VALUES ('host', 'h1', 'late')")
+                begun.set()
+                time.sleep(0.5)
+
+        threading.Thread(target=commit_slowly).start()
+        begun.wait(30)
+        store.fence()
+        assert list(store.load("host")) == ["late"]
