@@ -3,9 +3,9 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
-from typer.core import TyperOption
+import typer
 
 from moorage_common.errors import MoorageError
 
@@ -35,15 +35,34 @@ def add_trust_options(command: Any) -> None:
     for subcommand in getattr(command, "commands", {}).values():
         add_trust_options(subcommand)
     if any("--url" in each.opts for each in command.params):
-        command.params += [
-            _exported("--ca-file", metavar="FILE", help="Verify the reconciler with this CA."),
-            _exported("--allow-plain-http", is_flag=True, help="Allow http:// beyond loopback."),
-        ]
+        donor = typer.Typer(add_completion=False)
+        donor.command()(_trust_options)
+        command.params += typer.main.get_command(donor).params
 
 
-def _exported(flag: str, **details: Any) -> TyperOption:
-    def export(_context: object, _option: object, value: object) -> None:
-        if value:
-            os.environ["MOORAGE" + flag[1:].replace("-", "_").upper()] = str(value)
+def _export(option: typer.CallbackParam, value: object) -> None:
+    if value:
+        os.environ[f"MOORAGE_{option.name}".upper()] = str(value)
 
-    return TyperOption(param_decls=[flag], callback=export, expose_value=False, **details)
+
+def _trust_options(
+    ca_file: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Verify the reconciler with this CA.",
+            callback=_export,
+            expose_value=False,
+        ),
+    ] = None,
+    allow_plain_http: Annotated[
+        bool,
+        typer.Option(
+            "--allow-plain-http",
+            help="Allow http:// beyond loopback.",
+            callback=_export,
+            expose_value=False,
+        ),
+    ] = False,
+) -> None:
+    """Only its parameters are used."""
