@@ -32,12 +32,15 @@ class OverCapacity(ClaimRefused):
     code = "OVER_CAPACITY"
 
 
-def write_claims(draft: Draft, claims: Sequence[Consumer], *, observed: bool = False) -> None:
+def write_claims(
+    draft: Draft, claims: Sequence[Consumer], *, observed: bool = False, advance: bool = True
+) -> None:
     """Replace what these consumers hold, all together. A claim with no rows releases its consumer.
 
     The caller has checked the generations it cares about; those in `claims` are ignored. A provider
     that is over capacity accepts any write that does not add to its usage, so guests can leave.
     `observed` says that the claims record what already runs, which no limit can refuse.
+    Without `advance` the providers keep their generations.
     """
     before: dict[str, Provider] = {}
     advanced: set[str] = set()
@@ -50,7 +53,8 @@ def write_claims(draft: Draft, claims: Sequence[Consumer], *, observed: bool = F
         # As in Placement, a write advances each provider it names, once; a release names them all.
         named = {row.provider for row in claim.allocations or (old.allocations if old else ())}
         if claim.allocations or old:
-            draft.set_consumer(claim.uuid, _next(claim, old, draft.now), advance=named - advanced)
+            advancing = named - advanced if advance else ()
+            draft.set_consumer(claim.uuid, _next(claim, old, draft.now), advancing)
         advanced |= named
     for claim in claims:
         for row in claim.allocations:
@@ -58,8 +62,9 @@ def write_claims(draft: Draft, claims: Sequence[Consumer], *, observed: bool = F
 
 
 def release(draft: Draft, uuid: str) -> None:
+    """As Placement's DELETE does it: freeing room makes nobody's view of a provider stale."""
     if (consumer := draft.get(CONSUMERS, uuid)) is not None:
-        write_claims(draft, [replace(consumer, allocations=())])
+        write_claims(draft, [replace(consumer, allocations=())], advance=False)
 
 
 def _next(claim: Consumer, old: Consumer | None, now: float) -> Consumer | None:

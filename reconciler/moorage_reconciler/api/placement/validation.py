@@ -47,17 +47,28 @@ _TYPES: dict[str, Predicate] = {
     "null": lambda value: value is None,
 }
 
-# Each is tried only on a value that has passed `type`.
-_BOUNDS: dict[str, Callable[[Any], Predicate]] = {
-    "minimum": lambda least: lambda value: value >= least,
-    "maximum": lambda most: lambda value: value <= most,
-    "minLength": lambda least: lambda value: len(value) >= least,
-    "maxLength": lambda most: lambda value: len(value) <= most,
-    "minItems": lambda least: lambda value: len(value) >= least,
-    "minProperties": lambda least: lambda value: len(value) >= least,
-    "pattern": lambda pattern: re.compile(pattern).search,
-    "required": lambda names: frozenset(names).issubset,
+# Each keyword with the type that it speaks of. It says nothing about a value of another.
+_BOUNDS: dict[str, tuple[str, Callable[[Any], Predicate]]] = {
+    "minimum": ("number", lambda least: lambda value: value >= least),
+    "maximum": ("number", lambda most: lambda value: value <= most),
+    "minLength": ("string", lambda least: lambda value: len(value) >= least),
+    "maxLength": ("string", lambda most: lambda value: len(value) <= most),
+    "pattern": ("string", lambda pattern: re.compile(pattern).search),
+    "enum": ("string", lambda names: frozenset(names).__contains__),
+    "minItems": ("array", lambda least: lambda value: len(value) >= least),
+    "minProperties": ("object", lambda least: lambda value: len(value) >= least),
+    "required": ("object", lambda names: frozenset(names).issubset),
 }
+_STRUCTURE = {"type", "anyOf", "format", "items", "uniqueItems"}
+_STRUCTURE |= {"properties", "patternProperties", "additionalProperties"}
+
+
+def _bound(keyword: str, source: Document) -> Predicate:
+    kind, build = _BOUNDS[keyword]
+    holds, applies = build(source[keyword]), _TYPES[kind]
+    if isinstance(source["type"], str):  # Only a value that has passed `type` gets here.
+        return holds
+    return lambda value: not applies(value) or holds(value)
 
 
 class Schema:
@@ -99,13 +110,11 @@ class Schema:
             options = [Schema(each, self._is_uuid) for each in source["anyOf"]]
             yield "anyOf", lambda value: any(each.accepts(value) for each in options)
         elif isinstance(source["type"], list):
-            first, second = (_TYPES[name] for name in source["type"])
-            yield "type", lambda value: first(value) or second(value)
+            kinds = [_TYPES[name] for name in source["type"]]
+            yield "type", lambda value: any(is_kind(value) for is_kind in kinds)
         else:
             yield "type", _TYPES[source["type"]]
-        for keyword, argument in source.items():
-            if keyword not in _STRUCTURE:
-                yield keyword, _BOUNDS[keyword](argument)
+        yield from ((each, _bound(each, source)) for each in source if each not in _STRUCTURE)
         if "format" in source:
             yield "format", {"uuid": self._is_uuid}[source["format"]]
         if source.get("type") == "object":
@@ -142,20 +151,6 @@ class Schema:
                 if schema is not None and not schema.accepts(member):
                     return schema._locate(member, f"{path}[{key!r}]")
         return f"Failed validating {keyword!r}: {self.source[keyword]!r} on {path}"
-
-
-_STRUCTURE = frozenset(
-    [
-        "type",
-        "anyOf",
-        "format",
-        "properties",
-        "patternProperties",
-        "additionalProperties",
-        "items",
-        "uniqueItems",
-    ]
-)
 
 
 def children(values: Iterable[Any]) -> list[Any]:

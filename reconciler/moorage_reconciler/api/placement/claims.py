@@ -1,0 +1,61 @@
+"""What the three ways of writing allocations share: reading claims, and wording their refusal."""
+
+from collections.abc import Mapping, Sequence
+
+from moorage_reconciler.api.placement import faults, versions
+from moorage_reconciler.api.placement.faults import Fault
+from moorage_reconciler.api.placement.validation import Document
+from moorage_reconciler.ledger.claims import BadAmount, ClaimRefused, OverCapacity
+from moorage_reconciler.model.consumer import CONSUMERS, Allocation, Consumer
+from moorage_reconciler.model.fleet import FleetView
+from moorage_reconciler.model.provider import PROVIDERS
+
+_NO_OWNER = "00000000-0000-0000-0000-000000000000"
+"""The project and the user of a claim made before they were required."""
+
+
+def claims_of(fleet: FleetView, bodies: Mapping[str, Document], version: int) -> list[Consumer]:
+    """The claims in valid bodies by consumer, once their generations and providers are checked."""
+    if version >= versions.CONSUMER_GENERATIONS:
+        for uuid, body in bodies.items():
+            _check_generation(fleet.get(CONSUMERS, uuid), body["consumer_generation"])
+    return [_claim_of(fleet, uuid, body) for uuid, body in bodies.items()]
+
+
+def refusal(error: ClaimRefused) -> Fault:
+    subject = f"'{error.row.resource_class}' on resource provider '{error.row.provider}'"
+    unable = f"Unable to create allocation for {subject}. The requested amount would"
+    if isinstance(error, OverCapacity):
+        reason = f"{unable} exceed the capacity."
+    elif isinstance(error, BadAmount):
+        reason = f"{unable} violate inventory constraints."
+    else:
+        reason = f"Inventory for {subject} invalid."
+    return Fault(409, f"Unable to allocate inventory: {reason}")
+
+
+def _check_generation(consumer: Consumer | None, given: int | None) -> None:
+    if given != (consumer and consumer.generation):
+        expected = consumer.generation if consumer else "null"
+        detail = f"consumer generation conflict - expected {expected} but got {given}"
+        raise Fault(409, detail, faults.CONCURRENT_UPDATE)
+
+
+def _claim_of(fleet: FleetView, uuid: str, body: Document) -> Consumer:
+    kind = body.get("consumer_type")
+    if kind is None and (old := fleet.get(CONSUMERS, uuid)):
+        kind = old.type
+    owner = body.get("project_id", _NO_OWNER), body.get("user_id", _NO_OWNER)
+    return Consumer(uuid, *owner, _rows_of(fleet, body["allocations"]), kind)
+
+
+def _rows_of(fleet: FleetView, held: Document | Sequence[Document]) -> tuple[Allocation, ...]:
+    if not isinstance(held, dict):
+        held = {each["resource_provider"]["uuid"]: each for each in held}
+    rows = []
+    for provider, entry in held.items():
+        if fleet.get(PROVIDERS, provider) is None:
+            raise Fault(400, f"Allocation for resource provider '{provider}' that does not exist.")
+        for resource_class, amount in entry["resources"].items():
+            rows.append(Allocation(provider, resource_class, int(amount)))
+    return tuple(rows)

@@ -1,0 +1,142 @@
+"""/resource_providers"""
+
+from collections.abc import Callable
+from uuid import UUID, uuid4
+
+from moorage_reconciler.api.placement import faults, schemas, versions
+from moorage_reconciler.api.placement.exchange import (
+    NO_CONTENT,
+    Reply,
+    Request,
+    encode,
+    encode_pieces,
+)
+from moorage_reconciler.api.placement.faults import Fault
+from moorage_reconciler.api.placement.provider_filters import find_providers
+from moorage_reconciler.api.placement.validation import Document
+from moorage_reconciler.ledger import providers
+from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.providers import BadParent, UnknownProvider, require_provider
+from moorage_reconciler.model.provider import PROVIDERS, Provider
+
+_LINKS_SINCE = {
+    "inventories": versions.OLDEST,
+    "usages": versions.OLDEST,
+    "aggregates": versions.AGGREGATES,
+    "traits": versions.TRAITS,
+    "allocations": versions.ALLOCATIONS_LINK,
+}
+
+
+def provider_to_read(
+    request: Request, uuid: str, missing: str = "No resource provider with uuid {} found"
+) -> Provider:
+    """For the reads that put words of their own before the usual 404."""
+    try:
+        return require_provider(request.ledger.fleet, uuid)
+    except UnknownProvider as error:
+        raise Fault(404, f"{missing.format(uuid)}: {error}") from None
+
+
+async def list_all(request: Request) -> Reply:
+    ledger = request.ledger
+    found = await ledger.run(find_providers(ledger.fleet, request.query(), request.version))
+    described = map(_describer(request), found)
+    body = await ledger.run(encode_pieces(b'{"resource_providers":[', described, b"]}"))
+    return Reply(body, modified=max((each.updated_at for each in found), default=ledger.clock()))
+
+
+async def show(request: Request, uuid: str) -> Reply:
+    return _reply(request, require_provider(request.ledger.fleet, uuid))
+
+
+async def create(request: Request) -> Reply:
+    body = request.json(schemas.provider(request.version, creating=True))
+    uuid = str(UUID(body["uuid"]) if "uuid" in body else uuid4())
+    name, parent = body["name"], body.get("parent_provider_uuid")
+    unable = f'Unable to create resource provider "{name}", {uuid}: Object action create failed'
+    if not name:
+        raise Fault(400, f"{unable} because: name is required")
+    try:
+        provider = await request.ledger.write(
+            lambda draft: providers.create_provider(draft, uuid, name, parent)
+        )
+    except BadParent as error:
+        raise Fault(400, f"{unable} because: {error}") from None
+    except providers.DuplicateProvider as error:
+        raise _duplicate(error) from None
+    has_body = request.version >= versions.POST_RETURNS_PROVIDER
+    reply = _reply(request, provider) if has_body else Reply(status=201)
+    reply.location = f"/resource_providers/{uuid}"
+    return reply
+
+
+async def update(request: Request, uuid: str) -> Reply:
+    require_provider(request.ledger.fleet, uuid)
+    body = request.json(schemas.provider(request.version, creating=False))
+
+    def decide(draft: Draft) -> Provider:
+        provider = require_provider(draft, uuid)
+        parent = body.get("parent_provider_uuid", provider.parent)
+        unable = f"Unable to save resource provider {uuid}: Object action"
+        if parent is not None and draft.get(PROVIDERS, parent) is None:
+            raise Fault(
+                400, f"{unable} create failed because: parent provider UUID does not exist."
+            )
+        try:
+            if provider.parent not in (None, parent) and request.version < versions.REPARENTING:
+                change = "un-parenting" if parent is None else "re-parenting"
+                raise BadParent(f"{change} a provider is not currently allowed.")
+            provider = providers.move_provider(draft, provider, parent)
+            return providers.rename_provider(draft, provider, body["name"])
+        except BadParent as error:
+            raise Fault(400, f"{unable} update failed because: {error}") from None
+        except providers.DuplicateProvider as error:
+            raise _duplicate(error) from None
+
+    return _reply(request, await request.ledger.write(decide))
+
+
+async def delete(request: Request, uuid: str) -> Reply:
+    try:
+        await request.ledger.write(
+            lambda draft: providers.delete_provider(draft, require_provider(draft, uuid))
+        )
+    except UnknownProvider as error:
+        raise Fault(404, f"{error} for delete") from None
+    except providers.HasChildren as error:
+        detail = f"Unable to delete parent resource provider {uuid}: {error}"
+        raise Fault(409, detail, faults.PROVIDER_HAS_CHILDREN) from None
+    except providers.ProviderInUse as error:
+        detail = f"Unable to delete resource provider {uuid}: {error}"
+        raise Fault(409, detail, faults.PROVIDER_IN_USE) from None
+    return NO_CONTENT
+
+
+def _duplicate(error: providers.DuplicateProvider) -> Fault:
+    detail = f"Conflicting resource provider {error} already exists."
+    return Fault(409, detail, faults.DUPLICATE_NAME)
+
+
+def _reply(request: Request, provider: Provider) -> Reply:
+    return Reply(encode(_describer(request)(provider)), modified=provider.updated_at)
+
+
+def _describer(request: Request) -> Callable[[Provider], Document]:
+    links = [("self", "")]
+    links += [(rel, f"/{rel}") for rel, since in _LINKS_SINCE.items() if request.version >= since]
+
+    def describe(provider: Provider) -> Document:
+        url = f"{request.prefix}/resource_providers/{provider.uuid}"
+        described = {
+            "uuid": provider.uuid,
+            "name": provider.name,
+            "generation": provider.generation,
+            "links": [{"rel": rel, "href": url + path} for rel, path in links],
+        }
+        if request.version >= versions.NESTED_PROVIDERS:
+            described["parent_provider_uuid"] = provider.parent
+            described["root_provider_uuid"] = provider.root
+        return described
+
+    return describe
