@@ -9,6 +9,7 @@ from moorage_reconciler.api.v1.server import V1Api
 from moorage_reconciler.api.v1.tokens import TokenRoutes
 from moorage_reconciler.app.heal import add_heal
 from moorage_reconciler.app.hosts import add_hosts
+from moorage_reconciler.app.launch import add_launch
 from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.services.auth import Authenticator, Standby
 from moorage_reconciler.services.metrics import ledger_metrics
@@ -22,6 +23,7 @@ def build(parts: Parts, authenticator: Authenticator) -> Front:
     parts.metrics.append(functools.partial(ledger_metrics, ledger))
     add_hosts(parts)
     add_heal(parts)
+    add_launch(parts)
     return _front(parts, RateLimited(authenticator, lambda: parts.config.rate_limits, ledger.clock))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from moorage_common.config import Section, load_config
 from moorage_common.local import DEFAULT_LISTEN
 from moorage_reconciler.services.heal_config import HealConfig
+from moorage_reconciler.services.launch_config import LaunchConfig
 from moorage_reconciler.services.rate_limits import RateLimitConfig
 
 
@@ -20,6 +21,7 @@ class ServerConfig(Section, frozen=True):
     tls: TlsConfig | None = None
     rate_limits: RateLimitConfig = RateLimitConfig()
     heal: HealConfig = HealConfig()
+    launch: LaunchConfig = LaunchConfig()
 
 
 def read_config(path: Path | None) -> ServerConfig:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from moorage_reconciler.app.config import ServerConfig
 from moorage_reconciler.jobs.periodic import Job
+from moorage_reconciler.jobs.workers import Worker
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.services.metrics import MetricSource
@@ -22,6 +23,8 @@ class Parts:
     """What agents on Nova's hypervisors have seen, by host name."""
     routes: list[object] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
+    workers: list[Worker] = field(default_factory=list)
+    """Each runs as a task for the whole term, and is started again if it ends."""
     metrics: list[MetricSource] = field(default_factory=list)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the term ends. A request that waits for something waits for this too."""

@@ -20,6 +20,7 @@ from moorage_reconciler.app.config import ServerConfig
 from moorage_reconciler.app.options import ServerOptions
 from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.jobs.periodic import scheduled
+from moorage_reconciler.jobs.workers import working
 from moorage_reconciler.ledger.clock import steady_clock
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Unavailable
@@ -92,6 +93,7 @@ class Terms:
                 self._application = build(parts, self._authenticator(ledger))
             stack.callback(self._stand_down)
             self._reschedule = stack.enter_context(scheduled(parts.jobs))
+            await stack.enter_async_context(working(parts.workers))
             stack.callback(parts.stopping.set)
             log.info("active", database=self._database.shown)
             notify("STATUS=active")

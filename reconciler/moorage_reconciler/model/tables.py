@@ -5,6 +5,7 @@ from typing import Any
 from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.healing import HEAL_TABLES
 from moorage_reconciler.model.host import HOST_TABLES
+from moorage_reconciler.model.instance import LAUNCH_TABLES
 from moorage_reconciler.model.names import CLASSES, TRAITS
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.table import Table
@@ -18,4 +19,5 @@ TABLES: tuple[Table[Any], ...] = (
     TOKENS,
     *HOST_TABLES,
     *HEAL_TABLES,
+    *LAUNCH_TABLES,
 )

@@ -1,0 +1,106 @@
+"""The exchange on `POST /v1/sync/builds`, made only by agents that allow launches.
+
+It is level-triggered too. The agent says how far each attempt has got; the reconciler records that
+and answers with every order that is still open for the host. While those are the orders that the
+agent already has, the answer waits. An attempt that is missing from the orders is left alone.
+
+Two running copies are impossible because of `may_start`. Until the reconciler has durably granted
+it, it may give up on a host and try another. Afterwards it waits for that host to say `cleaned`.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from moorage_common.wire.base import Count, Name, Positive, Sentence, Symbol, Uuid, Wire
+
+BUILDS_PATH = "/v1/sync/builds"
+
+Step = Literal["networking", "block_device_mapping", "spawning"]
+ImageFormat = Literal["qcow2", "raw"]
+NetworkKind = Literal["network", "bridge", "sriov"]
+
+
+class ImageSpec(Wire, frozen=True):
+    url: str
+    format: ImageFormat
+    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$", max_length=64)]
+
+
+class NetworkSpec(Wire, frozen=True, omit_defaults=True):
+    name: Name
+    kind: NetworkKind
+    source: Name
+    """The libvirt network, the bridge or the physnet."""
+    mac: Name
+    provider: Name | None = None
+    """For `sriov`, the key of the PF that gives one of the allocated VFs."""
+    plug_timeout: float | None = None
+    """Seconds to stay paused for `network-vif-plugged`. None means that none is expected."""
+    plug_fatal: bool = True
+
+
+class VolumeSpec(Wire, frozen=True):
+    pool: Name
+    volume: Name
+
+
+class GuestSpec(Wire, frozen=True, omit_defaults=True):
+    name: Name
+    project: Name
+    user: Name
+    vcpus: Positive
+    ram_mb: Positive
+    disk_gb: Count
+    allocations: dict[Name, dict[Symbol, Positive]]
+    """By provider key, as in the host's tree. A shared pool's row is left out."""
+    image: ImageSpec | None = None
+    networks: tuple[NetworkSpec, ...] = ()
+    volumes: tuple[VolumeSpec, ...] = ()
+
+
+class Order(Wire, frozen=True, omit_defaults=True):
+    instance: Uuid
+    attempt: Uuid
+    """Names one try on one host."""
+    want: Literal["run", "abandon", "delete"]
+    """`delete` is a user's explicit wish. `abandon` never touches a guest that has been active."""
+    guest: GuestSpec | None = None
+    """Given with `run`."""
+    may_start: bool = False
+    plugged: tuple[Name, ...] = ()
+    """The networks whose `network-vif-plugged` has been posted."""
+
+
+class Failure(Wire, frozen=True):
+    step: Step
+    reason: Sentence
+    """Fit for the tenant: it names no host, path or device."""
+    detail: Sentence
+    """For administrators."""
+    elsewhere: bool
+    """Whether another host might succeed."""
+
+
+class Progress(Wire, frozen=True, omit_defaults=True):
+    instance: Uuid
+    attempt: Uuid
+    state: Literal["building", "ready", "active", "cleaned"]
+    """`ready` asks for `may_start`. `cleaned`: nothing of the attempt is left, and none will be."""
+    step: Step | None = None
+    """The furthest step begun. Those before it are done."""
+    failure: Failure | None = None
+    warnings: tuple[Sentence, ...] = ()
+
+
+class BuildsRequest(Wire, frozen=True, omit_defaults=True):
+    host_id: Uuid
+    progress: Annotated[tuple[Progress, ...], Meta(max_length=10_000)] = ()
+    known: Name | None = None
+    """The `version` of the orders that the agent has."""
+    wait: Annotated[float, Meta(ge=0, le=100)] = 0
+
+
+class BuildsResponse(Wire, frozen=True):
+    version: Name
+    orders: tuple[Order, ...]
