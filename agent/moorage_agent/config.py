@@ -187,6 +187,7 @@ class LibvirtConfig(Section, frozen=True):
 class AgentConfig(Section, frozen=True):
     name: str | None = None
     layout: Layout = "numa"
+    witness: bool = False
     interval: Duration = "60s"
     traits: tuple[str, ...] = ()
     topology: TopologyConfig = TopologyConfig()

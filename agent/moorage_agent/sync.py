@@ -50,6 +50,7 @@ class Reporter:
             agent_version=importlib.metadata.version("moorage"),
             interval=parse_duration(settings.config.interval),
             machine=machine_mark(settings.sysfs),
+            witness=settings.config.witness,
         )
 
     def report(self, take_scan: Callable[[], Scan]) -> tuple[Scan, tuple[str, ...]]:

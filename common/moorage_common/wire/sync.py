@@ -49,6 +49,8 @@ class SyncRequest(Wire, frozen=True, omit_defaults=True):
     """A hash of what cloning a disk does not copy, to tell two machines with one ID apart."""
     report: Report | None = None
     """None only asks for a ticket."""
+    witness: bool = False
+    """The host belongs to nova-compute: its domains are evidence, its tree is not published."""
 
 
 class SyncResponse(Wire, frozen=True, omit_defaults=True):
