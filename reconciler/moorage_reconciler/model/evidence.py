@@ -1,13 +1,20 @@
 """What each agent has seen lately. It is held in memory, so a restart begins with none."""
 
+from collections.abc import Iterator, Mapping, MutableMapping
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage_common.wire.domain import Domain, DomainList
 from moorage_common.wire.tree import Source
 
+T = TypeVar("T")
+
 MISSED_SCANS_UNTIL_SILENT = 3
 SILENCE_MARGIN_SECONDS = 15.0
+_MOST_REMEMBERED = 100_000
 
 
 class Scan(Struct, frozen=True):
@@ -22,37 +29,140 @@ class Scan(Struct, frozen=True):
     """None when it is the same as in the scan before."""
 
 
+class CompleteScan(NamedTuple):
+    began_after: float
+    received_at: float
+
+
+class Departure(NamedTuple):
+    """A domain left a host between these two times."""
+
+    seen_after: float
+    missed_at: float
+
+
 class HostEvidence(Struct, frozen=True):
+    first_heard_at: float = 0.0
     heard_at: float = 0.0
     interval: float = 0.0
     incomplete: dict[Source, tuple[str, ...]] = {}
+    latest: DomainList = DomainList()
     domains: dict[str, Domain] = {}
+    """As last known: only a complete list takes a domain out of here or out of `unreadable`."""
     unreadable: frozenset[str] = frozenset()
-    complete_scans: tuple[float, ...] = ()
-    """For the last two scans that listed every domain, a time that each began after."""
+    remembered: frozenset[str] = frozenset()
+    """Those of `domains` that the latest scan did not describe."""
+    scanned_after: float = 0.0
+    """A time that the latest scan is proven to be younger than."""
+    complete_scans: tuple[CompleteScan, ...] = ()
+    """The last two scans of proven age that listed every domain."""
 
     @property
     def domains_complete(self) -> bool:
         return "domains" not in self.incomplete
 
+    @property
+    def listed_after(self) -> float:
+        """A time that the last complete list is proven to be younger than."""
+        return self.complete_scans[-1].began_after if self.complete_scans else 0.0
+
+    @property
+    def patience(self) -> float:
+        return MISSED_SCANS_UNTIL_SILENT * self.interval + SILENCE_MARGIN_SECONDS
+
     def complete_scans_since(self, moment: float) -> int:
-        return sum(began_after > moment for began_after in self.complete_scans)
+        return sum(scan.began_after > moment for scan in self.complete_scans)
 
     def is_silent(self, now: float) -> bool:
-        patience = MISSED_SCANS_UNTIL_SILENT * self.interval + SILENCE_MARGIN_SECONDS
-        return now - self.heard_at > patience
+        return now - self.heard_at > self.patience
 
     def after(self, scan: Scan) -> "HostEvidence":
         seen = replace(
-            self, heard_at=scan.received_at, interval=scan.interval, incomplete=scan.incomplete
+            self,
+            first_heard_at=self.first_heard_at or scan.received_at,
+            heard_at=scan.received_at,
+            interval=scan.interval,
+            incomplete=scan.incomplete,
+            scanned_after=max(self.scanned_after, scan.began_after or 0.0),
         )
-        if scan.domains is not None:
-            domains = {domain.uuid: domain for domain in scan.domains.domains}
-            seen = replace(seen, domains=domains, unreadable=frozenset(scan.domains.unreadable))
+        if scan.domains is not None or seen.domains_complete != self.domains_complete:
+            seen = seen._with_list(scan.domains or self.latest)
         if seen.domains_complete and scan.began_after is not None:
-            return replace(seen, complete_scans=(*self.complete_scans[-1:], scan.began_after))
+            newest = CompleteScan(scan.began_after, scan.received_at)
+            return replace(seen, complete_scans=(*self.complete_scans[-1:], newest))
         return seen
 
+    def _with_list(self, latest: DomainList) -> "HostEvidence":
+        listed = {domain.uuid: domain for domain in latest.domains}
+        unreadable = frozenset(latest.unreadable)
+        known = HostEvidence() if self.domains_complete else self
+        return replace(
+            self,
+            latest=latest,
+            domains=known.domains | listed,
+            unreadable=unreadable | known.unreadable.difference(listed),
+            remembered=frozenset(known.domains.keys() - listed.keys()),
+        )
 
-Evidence = dict[str, HostEvidence]
-"""By host ID. A host that has not reported since the reconciler started is absent."""
+
+class Evidence(MutableMapping[str, HostEvidence]):
+    """By host ID. A host that has not reported since the reconciler started is absent."""
+
+    def __init__(self) -> None:
+        self._by_host: dict[str, HostEvidence] = {}
+        self._listings: dict[str, tuple[str, ...]] = {}
+        self._departures: dict[str, Mapping[str, Departure]] = {}
+
+    def __getitem__(self, host: str) -> HostEvidence:
+        return self._by_host[host]
+
+    def __setitem__(self, host: str, seen: HostEvidence) -> None:
+        self._reindex(host, self._by_host.get(host) or HostEvidence(), seen)
+        self._by_host[host] = seen
+
+    def __delitem__(self, host: str) -> None:
+        seen = self._by_host.pop(host)
+        self._reindex(host, seen, HostEvidence(heard_at=seen.heard_at))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_host)
+
+    def __len__(self) -> int:
+        return len(self._by_host)
+
+    def hosts_listing(self, domain: str) -> tuple[str, ...]:
+        """The hosts where it is defined as far as is known, silent and incomplete ones too."""
+        return self._listings.get(domain, ())
+
+    def departures(self, domain: str) -> Mapping[str, Departure]:
+        """When it last left each host."""
+        return self._departures.get(domain, {})
+
+    def snapshot(self) -> "Evidence":
+        copy = Evidence()
+        copy._by_host = self._by_host.copy()
+        copy._listings = self._listings.copy()
+        copy._departures = self._departures.copy()
+        return copy
+
+    def _reindex(self, host: str, old: HostEvidence, new: HostEvidence) -> None:
+        if old.domains is new.domains and old.unreadable is new.unreadable:
+            return
+        before, after = (seen.domains.keys() | seen.unreadable for seen in (old, new))
+        here = (host,)
+        for uuid in after - before:
+            self._listings[uuid] = self.hosts_listing(uuid) + here
+        departure = Departure(old.listed_after, new.heard_at)
+        for uuid in before - after:
+            if elsewhere := tuple(each for each in self._listings.pop(uuid) if each != host):
+                self._listings[uuid] = elsewhere
+            remember(self._departures, uuid, {**self.departures(uuid), host: departure})
+
+
+def remember(memory: dict[str, T], key: str, value: T) -> None:
+    """Add to a dict that forgets its oldest entries when it grows very large."""
+    memory.pop(key, None)
+    memory[key] = value
+    if len(memory) > _MOST_REMEMBERED:
+        for oldest in list(islice(memory, _MOST_REMEMBERED // 100)):
+            del memory[oldest]

@@ -32,7 +32,7 @@ def plan_undo(
     """
     for entry in entries:
         if entry.action not in REPAIRS:
-            raise Invalid(f"run {entry.run} is not a heal run: it made a {entry.action}")
+            raise Invalid(f"run {entry.run} is a {entry.action}; only a heal run can be undone")
     waiting: list[Finding] = []
     left: list[Finding] = []
     for entry in entries:
@@ -41,6 +41,11 @@ def plan_undo(
         yield
     groups = yield from _in_fitting_order(waiting, provider)
     return groups + [[finding] for finding in left]
+
+
+def why_no_room(group: Sequence[Finding], provider: ProviderLookup) -> str | None:
+    """For checking a group again at the moment of its write."""
+    return next(iter(_shortages(_shifts(group), Counter(), provider).values()), None)
 
 
 def _reversal(entry: JournalEntry, consumer: ConsumerLookup, provider: ProviderLookup) -> Finding:

@@ -1,0 +1,53 @@
+"""Heal runs, the journal, undo and holds."""
+
+from dataclasses import dataclass
+
+from moorage_common.wire.heal import (
+    HealProgress,
+    HealReport,
+    HealRequest,
+    HoldList,
+    LiftHolds,
+    UndoRequest,
+)
+from moorage_common.wire.journal import History, HistoryQuery
+from moorage_reconciler.api.v1.routing import route
+from moorage_reconciler.model.token import Caller
+from moorage_reconciler.services.heal import Healer
+from moorage_reconciler.services.heal_runs import Runs
+from moorage_reconciler.services.holds import Holds
+from moorage_reconciler.services.journal import Journal
+from moorage_reconciler.services.undo import Undoer
+
+
+@dataclass(frozen=True)
+class HealRoutes:
+    healer: Healer
+    undoer: Undoer
+    runs: Runs
+    journal: Journal
+    holds: Holds
+
+    @route("POST", "/heal")
+    async def heal(self, body: HealRequest, caller: Caller) -> HealReport:
+        return await self.healer.heal(body, caller.principal)
+
+    @route("GET", "/heal/progress")
+    async def progress(self) -> HealProgress:
+        return self.runs.progress
+
+    @route("POST", "/heal/runs/{run}/undo")
+    async def undo(self, run: str, body: UndoRequest, caller: Caller) -> HealReport:
+        return await self.undoer.undo(run, body, caller.principal)
+
+    @route("GET", "/journal")
+    async def history(self, query: HistoryQuery) -> History:
+        return await self.journal.history(query)
+
+    @route("GET", "/holds")
+    async def list_holds(self) -> HoldList:
+        return self.holds.list()
+
+    @route("POST", "/holds/lift")
+    async def lift_holds(self, body: LiftHolds) -> HoldList:
+        return await self.holds.lift(body)

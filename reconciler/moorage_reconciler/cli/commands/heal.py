@@ -1,0 +1,61 @@
+"""`moorage heal`."""
+
+from typing import Annotated
+
+import typer
+
+from moorage_common.client import Client
+from moorage_common.wire.base import MAX_AMOUNT
+from moorage_common.wire.heal import HealRequest
+from moorage_reconciler.cli.findings import show_report
+from moorage_reconciler.cli.heal_client import request_heal
+from moorage_reconciler.cli.options import Json, Url, duration, examples, new_app
+
+app = new_app()
+
+
+@app.command(
+    epilog=examples(
+        "moorage heal                     preview",
+        "moorage heal --apply             repair",
+        "moorage heal --host h1 --verbose",
+    )
+)
+def heal(
+    apply: Annotated[bool, typer.Option("--apply", help="Make the repairs.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only preview (the default).")] = False,
+    grace: Annotated[
+        float | None,
+        typer.Option(
+            parser=duration,
+            metavar="DURATION",
+            help="How long a claim may lack or differ from its domain. Default: 10m.",
+        ),
+    ] = None,
+    max_releases: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=MAX_AMOUNT,
+            metavar="N",
+            help="Release nothing if more are due. Default: the larger of 5 and 10% of consumers.",
+        ),
+    ] = None,
+    host: Annotated[str | None, typer.Option(metavar="NAME", help="Only this host.")] = None,
+    consumer: Annotated[str | None, typer.Option(metavar="UUID", help="Only this guest.")] = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show every finding and every changed row.")
+    ] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Find drift between allocations and guests, and repair it.
+
+    Exits 0 when nothing is left to do, 3 when drift remains, and 4 when evidence was incomplete.
+    """
+    if apply and dry_run:
+        raise typer.BadParameter("--apply and --dry-run exclude each other")
+    request = HealRequest(apply, grace, max_releases, host, consumer)
+    with Client(url) as client:
+        report = request_heal(client, request)
+    raise typer.Exit(show_report(report, as_json=as_json, verbose=verbose))

@@ -1,0 +1,77 @@
+"""`moorage history`."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict, replace
+
+from moorage_common.client import Client
+from moorage_common.wire.journal import MOST_ENTRIES_PER_PAGE, History, HistoryEntry, HistoryQuery
+from moorage_reconciler.cli.options import Json, Url, examples, new_app
+from moorage_reconciler.cli.output import print_json, print_table, say
+from moorage_reconciler.cli.plans import print_plan
+
+app = new_app()
+
+
+@app.command(epilog=examples("moorage history --host h1", "moorage history --run 3f9c1e0a77b2"))
+def history(
+    host: Annotated[str | None, typer.Option(metavar="NAME", help="Only this host.")] = None,
+    consumer: Annotated[str | None, typer.Option(metavar="UUID", help="Only this guest.")] = None,
+    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Only this run.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")] = 100,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show before and after.")
+    ] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Show the journal of reshapes and repairs, newest first."""
+    query = HistoryQuery(host, consumer, run)
+    with Client(url) as client:
+        found = _pages(
+            lambda q: client.call("GET", "/v1/journal", History, params=asdict(q)), query, limit
+        )
+    if as_json:
+        print_json(found)
+    elif not found.entries:
+        say("No journal entry matches." if host or consumer or run else "The journal is empty.")
+    else:
+        (_print_in_full if verbose else _print_briefly)(found.entries)
+        if found.next:
+            say(f"These are the newest {limit}; --limit shows more.")
+
+
+def _pages(read: Callable[[HistoryQuery], History], query: HistoryQuery, limit: int) -> History:
+    entries: list[HistoryEntry] = []
+    while True:
+        page = read(replace(query, limit=min(limit - len(entries), MOST_ENTRIES_PER_PAGE)))
+        entries += page.entries
+        if page.next is None or len(entries) >= limit:
+            return History(tuple(entries), page.next)
+        query = replace(query, before=page.next)
+
+
+def _print_briefly(entries: tuple[HistoryEntry, ...]) -> None:
+    print_table(
+        ["WHEN", "RUN", "ACTION", "WHO", "HOST", "CONSUMER", "WHY"],
+        (
+            [e.at, e.run, e.action, e.who, ", ".join(e.hosts) or "-", _consumers(e), e.why]
+            for e in entries
+        ),
+    )
+
+
+def _consumers(entry: HistoryEntry) -> str:
+    consumers = entry.plan.consumers
+    return consumers[0].uuid if len(consumers) == 1 else str(len(consumers) or "-")
+
+
+def _print_in_full(entries: tuple[HistoryEntry, ...]) -> None:
+    for entry in entries:
+        where = f" on {', '.join(entry.hosts)}" if entry.hosts else ""
+        say(f"{entry.at}  {entry.action}{where} by {entry.who}, run {entry.run}", "bold")
+        say(f"  {entry.why}")
+        print_plan(entry.plan, "  ")
+        say()

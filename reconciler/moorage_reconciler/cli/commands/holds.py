@@ -1,0 +1,54 @@
+"""`moorage holds`."""
+
+from typing import Annotated
+
+import typer
+
+from moorage_common.client import Client
+from moorage_common.wire.heal import HoldList, LiftHolds
+from moorage_reconciler.cli.options import Json, Url, examples, new_app
+from moorage_reconciler.cli.output import print_json, print_table, say
+
+app = new_app()
+
+
+@app.callback(
+    invoke_without_command=True,
+    epilog=examples("moorage holds", "moorage holds lift --run 3f9c1e0a77b2"),
+)
+def holds(context: typer.Context, url: Url = None, as_json: Json = False) -> None:
+    """List the consumers that an undo has held back from healing."""
+    if context.invoked_subcommand:
+        context.default_map = {context.invoked_subcommand: context.params}
+        return
+    with Client(url) as client:
+        found = client.call("GET", "/v1/holds", HoldList)
+    if as_json:
+        print_json(found)
+    elif found.holds:
+        rows = ([hold.consumer, hold.run, hold.who, hold.since] for hold in found.holds)
+        print_table(["CONSUMER", "UNDONE RUN", "WHO", "SINCE"], rows)
+    else:
+        say("No consumer is on hold.")
+
+
+@app.command()
+def lift(
+    consumers: Annotated[list[str] | None, typer.Argument(metavar="[UUID]...")] = None,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="All that undoing this run left.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every hold.")] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Let heal repair these consumers again."""
+    if not (consumers or run or everything):
+        raise typer.BadParameter("give consumer UUIDs, --run or --all")
+    request = LiftHolds(tuple(consumers or ()), run, everything)
+    with Client(url) as client:
+        lifted = client.call("POST", "/v1/holds/lift", HoldList, body=request)
+    if as_json:
+        print_json(lifted)
+    else:
+        say(f"Lifted {len(lifted.holds)} hold{'' if len(lifted.holds) == 1 else 's'}.")

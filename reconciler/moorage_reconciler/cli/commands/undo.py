@@ -1,0 +1,32 @@
+"""`moorage undo`."""
+
+from typing import Annotated
+
+import typer
+
+from moorage_common.client import Client
+from moorage_common.wire.heal import UndoRequest
+from moorage_reconciler.cli.findings import show_report
+from moorage_reconciler.cli.heal_client import request_undo
+from moorage_reconciler.cli.options import Json, Url, examples, new_app
+
+app = new_app()
+
+
+@app.command(epilog=examples("moorage history     find the run", "moorage undo 3f9c1e0a77b2"))
+def undo(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The ID of a heal run.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only preview.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show every changed row.")
+    ] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Reverse a heal run, and hold what it restores back from healing.
+
+    Exits 0 when all is restored, and 3 when something could not be.
+    """
+    with Client(url) as client:
+        report = request_undo(client, run, UndoRequest(apply=not dry_run))
+    raise typer.Exit(show_report(report, as_json=as_json, verbose=verbose))
