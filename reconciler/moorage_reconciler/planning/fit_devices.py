@@ -29,21 +29,26 @@ class Devices:
     ) -> None:
         self._present = [(uuid, each) for uuid, each in present.items() if is_device(each)]
         self._vanished = [(uuid, each) for uuid, each in vanished.items() if uuid in providers]
-        self.pairs = {
-            (uuid, name)
+        self._totals = {
+            (uuid, name): each.inventories[name].total
             for uuid, each in (*self._present, *self._vanished)
             for name in attachable_classes(each)
             if name in providers[uuid].inventories
         }
+        self.pairs = self._totals.keys()
 
     def used_by(self, domain: Domain, held: Mapping[Pair, int]) -> tuple[Counter[Pair], list[str]]:
         """What its devices take, and the devices that no inventory covers."""
         used: Counter[Pair] = Counter()
         unknown: list[str] = []
         for device in dict.fromkeys((*domain.pci_devices, *domain.mdevs)):
+            pair = self._former.get(device)
             # Other hardware may sit at the address now; the guest's claim is on the old one.
-            if ((pair := self._former.get(device)) and used[pair] < held.get(pair, 0)) or (pair := self._current.get(device)):
-                used[pair] += 1
+            if pair is None or pair not in held:
+                pair = self._current.get(device)
+            if pair:
+                # A card offered whole lists all its functions, and is still only one.
+                used[pair] = min(used[pair] + 1, self._totals[pair])
             elif whole := self._whole(device):
                 used.update(whole)
             else:

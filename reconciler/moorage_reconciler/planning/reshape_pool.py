@@ -1,0 +1,65 @@
+"""A shared storage pool: one sharing provider, however many hosts report it."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from moorage_common.wire.tree import SharedPool
+from moorage_reconciler.model.fleet import FleetView
+from moorage_reconciler.model.host import HOSTS_BY_POOL, Host, aggregate_uuid, pool_uuid
+from moorage_reconciler.model.provider import (
+    PROVIDERS,
+    PROVIDERS_BY_PARENT,
+    SHARES_VIA_AGGREGATE,
+    Inventory,
+    Provider,
+)
+from moorage_reconciler.planning.fit_compute import DISK_GB
+from moorage_reconciler.planning.reshape_carry import is_pool_jitter
+from moorage_reconciler.planning.reshape_merge import merge_aggregates, merge_inventory
+
+
+def pool_provider(fleet: FleetView, old: Host, wanted: SharedPool) -> Provider:
+    """The pool after this host's report. Only news counts, so hosts that differ take no turns."""
+    uuid = pool_uuid(wanted.name)
+    pool = fleet.get(PROVIDERS, uuid) or Provider(uuid, wanted.name, root=uuid)
+    was = old.tree.shared_pool if old.pool == uuid else None
+    dropped = was.traits.keys() - wanted.traits.keys() if was else set()
+    if dropped:
+        for peer in _peers(fleet, old, uuid):
+            dropped -= peer.tree.shared_pool.traits.keys() if peer.tree.shared_pool else set()
+    disk = _disk(was, wanted, pool.inventories.get(DISK_GB))
+    return replace(
+        pool,
+        inventories=pool.inventories | ({DISK_GB: disk} if disk else {}),
+        traits=(pool.traits - dropped).union(wanted.traits, [SHARES_VIA_AGGREGATE]),
+        aggregates=merge_aggregates(pool.aggregates, (), [aggregate_uuid("pool", wanted.name)]),
+    )
+
+
+def is_abandoned(fleet: FleetView, leaver: Host, pool: Provider) -> bool:
+    """Whether nothing needs the pool once this host has left it. Allocations are not checked."""
+    has_children = bool(fleet.find(PROVIDERS_BY_PARENT, pool.uuid))
+    return not (has_children or any(_peers(fleet, leaver, pool.uuid)))
+
+
+def _peers(fleet: FleetView, host: Host, pool: str) -> Iterator[Host]:
+    return (each for each in fleet.find(HOSTS_BY_POOL, pool) if each.id != host.id)
+
+
+def _disk(was: SharedPool | None, wanted: SharedPool, ledger: Inventory | None) -> Inventory | None:
+    measured = wanted.disk_gb
+    if measured is None:
+        return ledger
+    if ledger is None:
+        return merge_inventory(None, measured, None)
+    # A host that joins takes the pool's settings as they are.
+    before = was.disk_gb if was and was.disk_gb else None
+    is_news = before is None or before.total != measured.total
+    total = (
+        ledger.total if not is_news or is_pool_jitter(ledger.total, measured) else measured.total
+    )
+    if before is None or before == measured:
+        return replace(ledger, total=total, reserved=min(ledger.reserved, total))
+    merged = merge_inventory(before, measured, ledger)
+    return replace(merged, total=total, reserved=min(merged.reserved, total))
