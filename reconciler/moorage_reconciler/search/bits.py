@@ -1,0 +1,56 @@
+"""Sets of small numbers as the bits of an int, and numbers stored across such sets."""
+
+from collections.abc import Iterable, Sequence
+
+Bits = int
+
+
+def union(sets: Iterable[Bits]) -> Bits:
+    united = 0
+    for each in sets:
+        united |= each
+    return united
+
+
+def members(bits: Bits, most: int | None = None) -> list[int]:
+    """From the lowest."""
+    digits = bin(bits)
+    last = len(digits) - 1
+    count = bits.bit_count()
+    found = []
+    at = len(digits)
+    for _ in range(count if most is None else min(count, most)):
+        at = digits.rfind("1", 0, at)
+        found.append(last - at)
+    return found
+
+
+def flipped(slices: Sequence[Bits], who: Bits, difference: int) -> tuple[Bits, ...]:
+    """Slice n holds those whose number has bit n. Exclusive-or a difference into some numbers."""
+    changed = [*slices, *[0] * (difference.bit_length() - len(slices))]
+    while difference:
+        top = difference.bit_length() - 1
+        changed[top] ^= who
+        difference ^= 1 << top
+    return tuple(changed)
+
+
+def at_least(slices: Sequence[Bits], amount: int) -> Bits:
+    """Those whose number is at least this positive amount."""
+    if amount.bit_length() > len(slices):
+        return 0
+    lowest = (amount & -amount).bit_length() - 1
+    enough = slices[lowest]
+    for n in range(lowest + 1, len(slices)):
+        enough = enough & slices[n] if amount >> n & 1 else enough | slices[n]
+    return enough
+
+
+def in_at_least(count: int, sets: Iterable[Bits]) -> Bits:
+    """Those who are in at least `count` of the sets."""
+    in_more_than = [0] * count
+    for seen, each in enumerate(sets):
+        for n in range(min(seen, count - 1), 0, -1):
+            in_more_than[n] |= in_more_than[n - 1] & each
+        in_more_than[0] |= each
+    return in_more_than[-1]

@@ -1,0 +1,176 @@
+"""Allocation candidates: for the whole fleet, taking hosts in turn, or for one tree."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from msgspec import Struct
+
+from moorage_reconciler.model.fleet import FleetView, Steps
+from moorage_reconciler.search.bits import Bits, members
+from moorage_reconciler.search.budget import MOST_AMOUNTS, Budget, TooMuchWork
+from moorage_reconciler.search.cohorts import Cohorts
+from moorage_reconciler.search.columns import Columns
+from moorage_reconciler.search.demand import Demand
+from moorage_reconciler.search.index import SearchIndex
+from moorage_reconciler.search.puzzle import Solution, Solutions
+from moorage_reconciler.search.query import Query
+from moorage_reconciler.search.rules import why_wrong_traits
+from moorage_reconciler.search.site import Site, arrange, lenders_to
+from moorage_reconciler.search.solve import solve
+
+
+class Candidate(Struct, frozen=True):
+    allocations: dict[str, dict[str, int]]
+    """Amounts by provider and class."""
+    mappings: dict[str, list[str]]
+    """Providers by the suffix of the group that they meet."""
+
+
+class Batch(Struct, frozen=True):
+    """One candidate at each of these sites, which have one layout."""
+
+    solution: Solution
+    sites: list[Site]
+
+
+@dataclass(slots=True)
+class Answer:
+    demand: Demand
+    snapshot: Columns
+    batches: list[Batch] = field(default_factory=list)
+    count: int = 0
+
+    def __iter__(self) -> Iterator[Candidate]:
+        for batch in self.batches:
+            for site in batch.sites:
+                yield _candidate(self.demand, site, batch.solution)
+
+
+def search(index: SearchIndex, query: Query, budget: Budget | None = None) -> Steps[Answer]:
+    """No host gives a second candidate until every host has given its first."""
+    snapshot = yield from index.snapshot()
+    rounds = _Rounds(Answer(Demand(query, index.fleet), snapshot), budget or Budget())
+    return (yield from rounds.play())
+
+
+def feasible_trees(index: SearchIndex, query: Query) -> Steps["Trees"]:
+    """The trees that have any candidate, whatever the query's limit."""
+    snapshot = yield from index.snapshot()
+    demand, budget = Demand(query, index.fleet), Budget()
+    cohorts = Cohorts(snapshot, demand)
+    yield from cohorts.sift(budget)
+    feasible = 0
+    for site, cohort in cohorts:
+        solutions = solve(demand, site.layout, site.providers(snapshot.lenders), budget)
+        if (yield from _next(solutions)) is not None:
+            feasible |= cohort
+    return Trees(snapshot, feasible)
+
+
+def candidates_at(fleet: FleetView, root: str, query: Query) -> Iterator[Candidate]:
+    """The candidates of one tree and its lenders. It needs no index, so a draft will do."""
+    tree = fleet.tree(root)
+    if tree is None or why_wrong_traits(tree.root, query.root_traits):
+        return iter(())
+    demand, lenders = Demand(query, fleet), lenders_to(tree, fleet)
+    site = arrange(tree, lenders)
+    solutions = solve(demand, site.layout, site.providers(lenders), Budget())
+    return islice((_candidate(demand, site, each) for each in solutions if each), query.limit)
+
+
+@dataclass(frozen=True, slots=True)
+class Trees:
+    """A set of the UUIDs of roots."""
+
+    snapshot: Columns
+    slots: Bits
+
+    def __len__(self) -> int:
+        return self.slots.bit_count()
+
+    def __contains__(self, root: str) -> bool:
+        slot = self.snapshot.slots.get(root)
+        return slot is not None and bool(self.slots >> slot & 1)
+
+    def __iter__(self) -> Iterator[str]:
+        return (self.snapshot.sites[slot].tree.root.uuid for slot in members(self.slots))
+
+
+class _Rounds:
+    """In each round, every cohort offers its next solution at all of its sites."""
+
+    def __init__(self, answer: Answer, budget: Budget) -> None:
+        self._answer = answer
+        self._budget = budget
+        amounts = sum(len(need.resources) or 1 for need in answer.demand.needs)
+        self._most = MOST_AMOUNTS // amounts
+        self._limit = min(answer.demand.query.limit or self._most + 1, self._most + 1)
+        self._borrowed: set[tuple[str, ...]] = set()
+
+    def play(self) -> Steps[Answer]:
+        answer = self._answer
+        cohorts = Cohorts(answer.snapshot, answer.demand)
+        yield from cohorts.sift(self._budget)
+        playing: Iterable[tuple[Solutions, list[Site]]] = (self._start(*each) for each in cohorts)
+        while playing:
+            going_on = []
+            for solutions, sites in playing:
+                if (solution := (yield from _next(solutions))) is None:
+                    continue
+                self._offer(solution, sites)
+                if answer.count == self._limit:
+                    return self._within_bounds()
+                going_on.append((solutions, sites))
+                if self._budget.needs_pause(5 + len(sites) // 8):
+                    yield
+            playing = going_on
+        return answer
+
+    def _start(self, first: Site, cohort: Bits) -> tuple[Solutions, list[Site]]:
+        demand, snapshot = self._answer.demand, self._answer.snapshot
+        providers = first.providers(snapshot.lenders)
+        # Sites that repeat a borrowed candidate do not count, so the limit cannot cut those short.
+        most = None if first.layout.sharing else self._limit - self._answer.count
+        sites = [snapshot.sites[slot] for slot in members(cohort, most)]
+        return solve(demand, first.layout, providers, self._budget), sites
+
+    def _offer(self, solution: Solution, sites: list[Site]) -> None:
+        answer = self._answer
+        if sites[0].layout.sharing.issuperset(solution):
+            sites = self._without_repeats(solution, sites)
+        if sites := sites[: self._limit - answer.count]:
+            answer.batches.append(Batch(solution, sites))
+            answer.count += len(sites)
+
+    def _without_repeats(self, solution: Solution, sites: list[Site]) -> list[Site]:
+        """A candidate of sharing providers alone is found at every site that borrows them."""
+        self._budget.charge(1 + len(sites) * len(solution) // 8)
+        fresh = []
+        for site in sites:
+            uuids = tuple([site.uuids[place] for place in solution])
+            if uuids not in self._borrowed:
+                self._borrowed.add(uuids)
+                fresh.append(site)
+        return fresh
+
+    def _within_bounds(self) -> Answer:
+        if self._answer.count > self._most:
+            raise TooMuchWork(
+                f"The request has more than {self._most:,} candidates, which is the most that "
+                "one answer can hold. Ask for fewer with the limit parameter."
+            )
+        return self._answer
+
+
+def _next(solutions: Solutions) -> Steps[Solution | None]:
+    for solution in solutions:
+        if solution is not None:
+            return solution
+        yield
+    return None
+
+
+def _candidate(demand: Demand, site: Site, solution: Solution) -> Candidate:
+    providers = [site.uuids[place] for place in solution]
+    return Candidate(demand.allocations(providers), demand.mappings(providers))

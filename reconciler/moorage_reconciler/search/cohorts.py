@@ -1,0 +1,139 @@
+"""Rules out sites for the whole fleet at once, and sorts the rest into cohorts.
+
+In a cohort the same places meet the same needs, so one site's solutions are every site's. This
+module states the rules of `rules.py` again, for sets of sites.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from moorage_reconciler.model.fleet import Steps
+from moorage_reconciler.search.bits import Bits, at_least, in_at_least, union
+from moorage_reconciler.search.budget import Budget
+from moorage_reconciler.search.columns import Columns, Mark
+from moorage_reconciler.search.demand import Demand, Need
+from moorage_reconciler.search.query import Condition
+from moorage_reconciler.search.site import Site
+
+_ROOT = 0
+
+Places = dict[int, Bits]
+"""For each place, the sites where the provider in it will do."""
+
+
+class Cohorts:
+    def __init__(self, columns: Columns, demand: Demand) -> None:
+        self._columns = columns
+        self._demand = demand
+        self._hopeful: Bits = 0
+        self._distinctions: dict[int, list[Bits]] = {}
+        """By place: two sites are alike if each of these sets has both of them or neither."""
+
+    def sift(self, budget: Budget) -> Steps[None]:
+        demand = self._demand
+        roots = self._columns.marked(Mark.PRESENT).get(_ROOT, 0)
+        self._hopeful = self._meeting(Mark.TRAIT, demand.query.root_traits, _ROOT, roots)
+        fitting: dict[Need, Places] = {}
+        # Needs that repeat are the likeliest to rule out every site.
+        for need, wants in sorted(demand.alike.items(), key=lambda each: -len(each[1])):
+            if not self._hopeful:
+                return
+            places = fitting[need] = self._fitting(need)
+            self._hopeful &= self._with_enough(need, len(wants), places)
+            if budget.needs_pause(len(places) * (10 + len(wants))):
+                yield
+        for places in (*fitting.values(), *self._pooled_traits(fitting)):
+            self._distinguish(places.items())
+        for name, amounts in demand.contested.items():
+            self._distinguish(self._contested_rooms(name, amounts))
+
+    def __iter__(self) -> Iterator[tuple[Site, Bits]]:
+        """Each cohort's first site, and all of its sites."""
+        left = self._hopeful
+        while left:
+            first = left & -left
+            site = self._columns.sites[first.bit_length() - 1]
+            cohort = left & self._columns.layouts[site.layout]
+            for place in range(len(site.uuids)):
+                for sites in self._distinctions.get(place, ()):
+                    cohort = cohort & sites if sites & first else cohort ^ (cohort & sites)
+            left ^= cohort
+            yield site, cohort
+
+    def _fitting(self, need: Need) -> Places:
+        places = self._columns.marked(Mark.PRESENT)
+        for name, amount in need.resources:
+            places = self._with_room(places, name, amount)
+        if need.traits or need.aggregates or need.tree:
+            places = {place: self._admitted(need, place, sites) for place, sites in places.items()}
+        return places
+
+    def _with_room(self, places: Places, name: str, amount: int) -> Places:
+        roomy = {
+            place: sites
+            for place, slices in self._columns.rooms.get(name, {}).items()
+            if place in places and (sites := places[place] & at_least(slices, amount))
+        }
+        for (place, (min_unit, step_size)), sites in self._columns.units.get(name, {}).items():
+            if place in roomy and (amount < min_unit or amount % step_size):
+                roomy[place] &= ~sites
+        return roomy
+
+    def _admitted(self, need: Need, place: int, sites: Bits) -> Bits:
+        own = ~self._columns.marked(Mark.LENT).get(place, 0)
+        sites = self._meeting(Mark.TRAIT, need.traits, place, sites)
+        if need.tree:
+            slot = self._columns.slots.get(need.tree)
+            lent = self._columns.marked(Mark.LENT_BY, need.tree).get(place, 0)
+            sites &= (0 if slot is None else own & 1 << slot) | (lent if need.suffixed else 0)
+        if need.suffixed:
+            return self._meeting(Mark.AGGREGATE, need.aggregates, place, sites)
+        for each in (place, _ROOT):
+            sites &= ~self._with_any(Mark.AGGREGATE, need.aggregates.forbidden, each)
+        through_root = self._meeting(Mark.AGGREGATE, need.aggregates, _ROOT, sites & own)
+        return through_root | self._meeting(Mark.AGGREGATE, need.aggregates, place, sites)
+
+    def _meeting(self, mark: Mark, condition: Condition, place: int, sites: Bits) -> Bits:
+        for any_of in condition.required:
+            sites &= self._with_any(mark, any_of, place)
+        return sites & ~self._with_any(mark, condition.forbidden, place)
+
+    def _with_any(self, mark: Mark, names: Iterable[str], place: int) -> Bits:
+        return union(self._columns.marked(mark, name).get(place, 0) for name in names)
+
+    def _with_enough(self, need: Need, count: int, places: Places) -> Bits:
+        """The sites that can meet a need `count` times over."""
+        if count == 1 or not need.resources:
+            return union(places.values())
+        servings = list(places.values())
+        for times in range(2, 2 if self._demand.query.isolate else count + 1):
+            for name, amount in need.resources:
+                places = self._with_room(places, name, amount * times)
+            if not places:
+                break
+            servings += places.values()
+        return in_at_least(count, servings)
+
+    def _pooled_traits(self, fitting: dict[Need, Places]) -> Iterator[Places]:
+        unsuffixed = [places for need, places in fitting.items() if not need.suffixed]
+        for any_of in self._demand.pooled_traits:
+            having: Places = {}
+            for places in unsuffixed:
+                for place, sites in places.items():
+                    found = sites & self._with_any(Mark.TRAIT, any_of, place)
+                    having[place] = having.get(place, 0) | found
+            self._hopeful &= union(having.values())
+            yield having
+
+    def _contested_rooms(self, name: str, amounts: list[int]) -> Iterator[tuple[int, Bits]]:
+        """How much room a provider has matters only if several wants fit, but not all."""
+        whole, least = sum(amounts), sum(amounts[:2])
+        for place, slices in self._columns.rooms.get(name, {}).items():
+            ample = at_least(slices, whole)
+            yield place, ample
+            if tight := at_least(slices, least) & ~ample:
+                yield from ((place, tight & each) for each in slices)
+
+    def _distinguish(self, sets: Iterable[tuple[int, Bits]]) -> None:
+        for place, sites in sets:
+            if (sites := sites & self._hopeful) and sites != self._hopeful:
+                self._distinctions.setdefault(place, []).append(sites)

@@ -1,0 +1,115 @@
+"""The fleet by columns: for each place in a site, the set of sites where something holds."""
+
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from moorage_reconciler.model.provider import Provider, Tree
+from moorage_reconciler.search.bits import Bits, flipped
+from moorage_reconciler.search.rules import room
+from moorage_reconciler.search.site import Layout, Site
+
+K = TypeVar("K")
+J = TypeVar("J")
+
+Units = tuple[int, int]
+"""min_unit and step_size."""
+
+
+class Mark(enum.IntEnum):
+    """Something about the provider in a place that no claim changes."""
+
+    PRESENT = enum.auto()
+    LENT = enum.auto()
+    LENT_BY = enum.auto()
+    TRAIT = enum.auto()
+    AGGREGATE = enum.auto()
+
+
+@dataclass(slots=True)
+class Columns:
+    """Each site has a slot, which is its bit in every set."""
+
+    sites: list[Site] = field(default_factory=list)
+    slots: dict[str, int] = field(default_factory=dict)
+    """By the UUID of the root."""
+    lenders: dict[str, Tree] = field(default_factory=dict)
+    layouts: dict[Layout, Bits] = field(default_factory=dict)
+    marks: dict[tuple[Mark, str], dict[int, Bits]] = field(default_factory=dict)
+    units: dict[str, dict[tuple[int, Units], Bits]] = field(default_factory=dict)
+    """By class and place, the inventories that do not give every amount."""
+    rooms: dict[str, dict[int, tuple[Bits, ...]]] = field(default_factory=dict)
+    """By class and place, the room left, in bit slices."""
+
+    def marked(self, mark: Mark, name: str = "") -> dict[int, Bits]:
+        return self.marks.get((mark, name), {})
+
+    def site_of(self, root: str) -> Site:
+        return self.sites[self.slots[root]]
+
+    def toggle_site(self, site: Site, bit: Bits) -> None:
+        """Enter a site, or take it out again."""
+        toggle(self.layouts, site.layout, bit)
+        for place, provider in enumerate(site.providers(self.lenders)):
+            for mark in _marks_of(provider, lent=place >= site.layout.own):
+                toggle_within(self.marks, mark, place, bit)
+            for name, units in units_of(provider).items():
+                toggle_within(self.units, name, (place, units), bit)
+            for name in provider.inventories:
+                self._flip_room(name, place, bit, room(provider, name))
+
+    def change_room(self, place: int, sites: Bits, old: Provider, new: Provider) -> None:
+        for name in new.inventories:
+            self._flip_room(name, place, sites, room(old, name) ^ room(new, name))
+
+    def copy(self, same_structure: "Columns | None") -> "Columns":
+        """A copy to read. It shares what it can with an earlier one, if only usage has changed."""
+        structure = same_structure or Columns(
+            slots=self.slots.copy(),
+            layouts=self.layouts.copy(),
+            marks={mark: places.copy() for mark, places in self.marks.items()},
+            units={name: places.copy() for name, places in self.units.items()},
+        )
+        rooms = {name: places.copy() for name, places in self.rooms.items()}
+        return replace(structure, sites=self.sites.copy(), lenders=self.lenders.copy(), rooms=rooms)
+
+    def _flip_room(self, name: str, place: int, sites: Bits, difference: int) -> None:
+        if difference:
+            places = self.rooms.setdefault(name, {})
+            places[place] = flipped(places.get(place, ()), sites, difference)
+            if not any(places[place]):
+                del places[place]
+
+
+def toggle(sets: dict[K, Bits], key: K, bit: Bits) -> None:
+    if bits := sets.get(key, 0) ^ bit:
+        sets[key] = bits
+    else:
+        del sets[key]
+
+
+def toggle_within(nested: dict[J, dict[K, Bits]], outer: J, key: K, bit: Bits) -> None:
+    sets = nested.setdefault(outer, {})
+    toggle(sets, key, bit)
+    if not sets:
+        del nested[outer]
+
+
+def units_of(provider: Provider) -> dict[str, Units]:
+    return {
+        name: (each.min_unit, each.step_size)
+        for name, each in provider.inventories.items()
+        if each.min_unit > 1 or each.step_size > 1
+    }
+
+
+def _marks_of(provider: Provider, lent: bool) -> Iterator[tuple[Mark, str]]:
+    yield Mark.PRESENT, ""
+    if lent:
+        yield Mark.LENT, ""
+        yield Mark.LENT_BY, provider.root
+    for trait in provider.traits:
+        yield Mark.TRAIT, trait
+    for aggregate in set(provider.aggregates):
+        yield Mark.AGGREGATE, aggregate

@@ -1,0 +1,106 @@
+"""Every way to meet a demand at one site, found as they are asked for."""
+
+from collections.abc import Hashable, Sequence
+
+from moorage_reconciler.model.fleet import Steps
+from moorage_reconciler.model.provider import Provider
+from moorage_reconciler.search.backtrack import Backtracker
+from moorage_reconciler.search.budget import Budget
+from moorage_reconciler.search.demand import Demand
+from moorage_reconciler.search.puzzle import Puzzle, Solution, Solutions
+from moorage_reconciler.search.rules import why_unfit
+from moorage_reconciler.search.site import Layout
+
+
+class _Part:
+    """Wants whose choices affect no others, and the ways found so far to meet them."""
+
+    def __init__(self, puzzle: Puzzle, wants: list[int], budget: Budget) -> None:
+        self.wants = wants
+        self.found: list[Solution] = []
+        self.turn = 0
+        self._more: Solutions | None = None
+        if len(wants) > 1 or puzzle.demand.pooled_traits:
+            self._more = Backtracker(puzzle, wants, budget).solutions()
+        else:
+            self.found = [(place,) for place in puzzle.options[wants[0]]]
+
+    def find_more(self) -> Steps[bool]:
+        for solution in self._more or ():
+            if solution is not None:
+                self.found.append(solution)
+                return True
+            yield
+        return False
+
+
+def solve(
+    demand: Demand, layout: Layout, providers: Sequence[Provider], budget: Budget
+) -> Solutions:
+    options: list[list[int]] = [[]] * len(demand.needs)
+    for need, wants in demand.alike.items():
+        fitting = [
+            place
+            for place, provider in enumerate(providers)
+            if (not need.resources or need.resources[0][0] in provider.inventories)
+            and why_unfit(provider, need, providers[0]) is None
+        ]
+        if not fitting:
+            return
+        for want in wants:
+            options[want] = fitting
+        if budget.needs_pause(2 * len(providers)):
+            yield None
+    puzzle = Puzzle(demand, layout, providers, options)
+    parts = [_Part(puzzle, wants, budget) for wants in _independent(puzzle)]
+    for part in parts:
+        if not (part.found or (yield from part.find_more())):
+            return
+    yield from _combinations(parts, len(options))
+
+
+def _combinations(parts: Sequence[_Part], wants: int) -> Solutions:
+    """Turn the parts like the wheels of an odometer."""
+    places = [0] * wants
+    turned = len(parts)
+    while True:
+        for part in parts[:turned]:
+            for want, place in zip(part.wants, part.found[part.turn], strict=True):
+                places[want] = place
+        yield tuple(places)
+        for turned, part in enumerate(parts, 1):  # noqa: B007
+            part.turn += 1
+            if part.turn < len(part.found) or (yield from part.find_more()):
+                break
+            part.turn = 0
+        else:
+            return
+
+
+def _independent(puzzle: Puzzle) -> list[list[int]]:
+    """The wants in sets that share no concern. Small sets go first, and so vary first."""
+    demand = puzzle.demand
+    wants = range(len(demand.needs))
+    if not demand.query.nested:
+        return [list(wants)]
+    parts: list[tuple[list[int], set[Hashable]]] = []
+    for want in wants:
+        joined, concerns = [want], set(_concerns(puzzle, want))
+        for part in [each for each in parts if not concerns.isdisjoint(each[1])]:
+            parts.remove(part)
+            joined += part[0]
+            concerns |= part[1]
+        parts.append((joined, concerns))
+    return sorted((sorted(joined) for joined, _ in parts), key=len)
+
+
+def _concerns(puzzle: Puzzle, want: int) -> list[Hashable]:
+    demand, places = puzzle.demand, puzzle.options[want]
+    concerns: list[Hashable] = [("subtree", n) for n in demand.subtrees_of[want]]
+    for name, _ in demand.rivalries[want]:
+        concerns += [(name, place) for place in places]
+    if demand.isolated[want]:
+        concerns += places
+    if demand.pooled_traits and not demand.needs[want].suffixed:
+        concerns.append("traits")
+    return concerns
