@@ -6,13 +6,13 @@ from itertools import islice
 
 from msgspec import Struct
 
-from moorage_reconciler.model.fleet import FleetView, Steps
+from moorage_reconciler.model.fleet import Fleet, FleetView, Steps
 from moorage_reconciler.search.bits import Bits, members
 from moorage_reconciler.search.budget import MOST_AMOUNTS, Budget, TooMuchWork
 from moorage_reconciler.search.cohorts import Cohorts
 from moorage_reconciler.search.columns import Columns
 from moorage_reconciler.search.demand import Demand
-from moorage_reconciler.search.index import SearchIndex
+from moorage_reconciler.search.index import index_of
 from moorage_reconciler.search.puzzle import Solution, Solutions
 from moorage_reconciler.search.query import Query
 from moorage_reconciler.search.rules import why_wrong_traits
@@ -47,17 +47,17 @@ class Answer:
                 yield _candidate(self.demand, site, batch.solution)
 
 
-def search(index: SearchIndex, query: Query, budget: Budget | None = None) -> Steps[Answer]:
+def search(fleet: Fleet, query: Query, budget: Budget | None = None) -> Steps[Answer]:
     """No host gives a second candidate until every host has given its first."""
-    snapshot = yield from index.snapshot()
-    rounds = _Rounds(Answer(Demand(query, index.fleet), snapshot), budget or Budget())
+    snapshot = yield from index_of(fleet).snapshot()
+    rounds = _Rounds(Answer(Demand(query, fleet), snapshot), budget or Budget())
     return (yield from rounds.play())
 
 
-def feasible_trees(index: SearchIndex, query: Query) -> Steps["Trees"]:
+def feasible_trees(fleet: Fleet, query: Query) -> Steps["Trees"]:
     """The trees that have any candidate, whatever the query's limit."""
-    snapshot = yield from index.snapshot()
-    demand, budget = Demand(query, index.fleet), Budget()
+    snapshot = yield from index_of(fleet).snapshot()
+    demand, budget = Demand(query, fleet), Budget()
     cohorts = Cohorts(snapshot, demand)
     yield from cohorts.sift(budget)
     feasible = 0

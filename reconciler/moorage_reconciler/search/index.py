@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Collection, Iterable
+from weakref import WeakValueDictionary
 
 from moorage_reconciler.model.fleet import Fleet, Steps
 from moorage_reconciler.model.provider import Provider, Tree
@@ -14,14 +15,14 @@ _TREES_BETWEEN_PAUSES = 16
 
 
 class SearchIndex:
-    """Make one for a fleet and share it.
+    """A change of usage flips a few bits in place.
 
-    A change of usage flips a few bits in place. Any other change takes the tree's site out and
-    enters it afresh, and does the same for the sites that borrow from the tree.
+    Any other change takes the tree's site out and enters it afresh, and does the same for the
+    sites that borrow from the tree.
     """
 
     def __init__(self, fleet: Fleet) -> None:
-        self.fleet = fleet
+        self._fleet = fleet
         self._columns = Columns()
         self._free_slots: list[int] = []
         self._lending: dict[str, Tree] = {}
@@ -38,7 +39,7 @@ class SearchIndex:
     def snapshot(self) -> Steps[Columns]:
         """The fleet as it is when this returns. Later writes leave the snapshot alone."""
         # Pauses are rationed, so that a stream of writes cannot keep a search waiting for ever.
-        pauses = 4 * len(self.fleet.trees) // _TREES_BETWEEN_PAUSES
+        pauses = 4 * len(self._fleet.trees) // _TREES_BETWEEN_PAUSES
         while self._stale:
             for done, root in enumerate(list(self._stale), 1):
                 if root in self._stale:  # Another search may have seen to it.
@@ -56,7 +57,7 @@ class SearchIndex:
 
     def _refresh(self, root: str) -> None:
         self._behind = True
-        tree = self.fleet.tree(root)
+        tree = self._fleet.tree(root)
         self._refresh_lending(root, tree)
         slot = self._columns.slots.get(root)
         if tree and slot is not None and _same_structure(self._columns.sites[slot].tree, tree):
@@ -141,6 +142,15 @@ class SearchIndex:
             root = self._columns.sites[slot].tree.root.uuid
             self._remove(root)
             self._stale[root] = None
+
+
+# A fleet holds its index as a watcher and the index holds the fleet, so they go together.
+_INDEXES: WeakValueDictionary[int, SearchIndex] = WeakValueDictionary()
+
+
+def index_of(fleet: Fleet) -> SearchIndex:
+    """It is made on first use and kept up from then on."""
+    return _INDEXES.get(id(fleet)) or _INDEXES.setdefault(id(fleet), SearchIndex(fleet))
 
 
 def _lenders_of(tree: Tree) -> list[Provider]:

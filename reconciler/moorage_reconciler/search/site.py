@@ -59,6 +59,10 @@ class Site:
         self.encoded = b""
         """Where an API may keep its description of the tree, which never changes."""
 
+    def provider(self, place: int, lenders: Lenders) -> Provider:
+        uuid = self.uuids[place]
+        return (self.tree if place < self.layout.own else lenders[uuid]).providers[uuid]
+
     def providers(self, lenders: Lenders) -> list[Provider]:
         own = self.tree.providers
         return [own.get(uuid) or lenders[uuid].providers[uuid] for uuid in self.uuids]

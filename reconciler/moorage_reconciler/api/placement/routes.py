@@ -4,6 +4,7 @@ from functools import partial
 
 from moorage_reconciler.api.placement import (
     allocations,
+    candidates,
     inventories,
     labels,
     providers,
@@ -100,6 +101,7 @@ ROUTES = [
     *_traits(),
     *_resource_classes(),
     *_allocations(),
+    *candidates.ROUTES,
     _get(
         "/usages",
         usages.of_project,

@@ -1,0 +1,169 @@
+"""Requests on which a plain product of choices explodes. A small budget proves the pruning."""
+
+import asyncio
+import random
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from moorage_reconciler.ledger.claims import write_claims
+from moorage_reconciler.model.fleet import finish
+from moorage_reconciler.model.provider import PROVIDERS, Inventory
+from moorage_reconciler.search.budget import Budget, TooMuchWork
+from moorage_reconciler.search.candidates import candidates_at, search
+from moorage_reconciler.search.demand import Need
+from moorage_reconciler.search.query import Condition, Group, Query
+from moorage_reconciler.search.rules import Miss, Rule, why_unfit
+from tests.support.ledgers import consumer, memory_ledger, provider
+from tests.support.random_fleets import fleet_of
+
+
+def host(name, children, **inventories):
+    root = provider(name, VCPU=64)
+    return [root, *(provider(f"{name}-{n}", root, **inventories) for n in range(children))]
+
+
+def hosts(count, children, **inventories):
+    return [each for n in range(count) for each in host(f"h{n}", children, **inventories)]
+
+
+def groups(name, amounts, prefix="_"):
+    return tuple(Group(f"{prefix}{n}", {name: amount}) for n, amount in enumerate(amounts))
+
+
+def count(providers, query, steps):
+    return finish(search(fleet_of(providers), query, Budget(steps))).count
+
+
+def having(*traits):
+    return Condition(tuple(frozenset([each]) for each in traits))
+
+
+def test_six_gpu_groups_are_spread_over_all_of_a_hundred_hosts():
+    fleet = fleet_of(hosts(100, 8, PGPU=1))
+    answer = finish(search(fleet, Query(groups("PGPU", [1] * 6), limit=1000), Budget(1000)))
+    roots = Counter(fleet.get(PROVIDERS, each.mappings["_0"][0]).root for each in answer)
+    assert list(roots.values()) == [10] * 100
+
+
+@pytest.mark.parametrize(("room", "isolate"), [(1, False), (32, True)])
+def test_one_more_like_group_than_there_are_devices_needs_no_search(room, isolate):
+    assert count(hosts(100, 16, PGPU=room), Query(groups("PGPU", [1] * 17), isolate), 0) == 0
+
+
+def test_unlike_isolated_groups_are_refuted_by_matching():
+    providers = host("h", 16, PGPU=100)
+    assert count(providers, Query(groups("PGPU", range(1, 18)), isolate=True), 10_000) == 0
+
+
+def test_groups_that_each_need_over_half_a_device_are_refuted_by_counting():
+    assert count(host("h", 16, PGPU=100), Query(groups("PGPU", range(51, 68))), 100_000) == 0
+
+
+def test_symmetry_refutes_what_counting_cannot():
+    # A device that gives 6 has 4 left, so the groups of 5 have six devices for thirteen.
+    query = Query(groups("PGPU", [6] * 10 + [5] * 13 + [1]))
+    assert count(host("h", 16, PGPU=10), query, 100_000) == 0
+
+
+def test_a_hopeless_part_is_not_retried_for_each_order_of_another():
+    root, *gpus = host("h", 16, PGPU=1)
+    nics = [provider(f"nic{n}", root, SRIOV_NET_VF=3) for n in range(2)]
+    query = Query(groups("PGPU", [1] * 12) + groups("SRIOV_NET_VF", [2, 2, 1, 1, 1], "_vf"))
+    assert count([root, *gpus, *nics], query, 1000) == 0
+
+
+@pytest.mark.parametrize(("pairs", "expected"), [(8, 5), (9, 0)])
+def test_pairs_under_their_own_switches(pairs, expected):
+    providers = [root := provider("h")]
+    for n in range(12):
+        providers.append(switch := provider(f"switch{n}", root, ["SWITCH"]))
+        providers += [provider(f"gpu{n}", switch, PGPU=1)] * (n not in (0, 1))
+        providers += [provider(f"nic{n}", switch, SRIOV_NET_VF=1)] * (n not in (2, 3))
+    query = Query(
+        groups("PGPU", [1] * pairs, "gpu")
+        + groups("SRIOV_NET_VF", [1] * pairs, "nic")
+        + tuple(Group(f"switch{n}", traits=having("SWITCH")) for n in range(pairs)),
+        same_subtree=tuple(frozenset([f"gpu{n}", f"nic{n}", f"switch{n}"]) for n in range(pairs)),
+        limit=5,
+    )
+    assert count(providers, query, 100_000) == expected
+
+
+def bin_packing():
+    """Even amounts cannot fill odd devices, and no count or symmetry shows it."""
+    rng = random.Random(1)
+    amounts = [2 * rng.randint(100, 200) for _ in range(30)]
+    rooms = [sum(amounts) // 20 * 2 + 2 * n - 9 for n in range(10)]
+    rooms[0] += (sum(amounts) - sum(rooms)) // 2 * 2
+    root = provider("h")
+    devices = [provider(f"d{n}", root, PGPU=room) for n, room in enumerate(rooms)]
+    return fleet_of([root, *devices]), Query(groups("PGPU", amounts))
+
+
+def test_an_exhausted_budget_is_an_error_and_the_search_pauses_on_the_way():
+    steps = search(*bin_packing(), Budget(100_000))
+    pauses = 0
+    with pytest.raises(TooMuchWork, match="stopped after 100,000 steps"):
+        for _ in steps:
+            pauses += 1
+    assert pauses > 20
+
+
+def test_an_answer_too_big_to_hold_is_an_error_that_names_the_limit():
+    query = Query(groups("PGPU", [1] * 6))
+    with pytest.raises(TooMuchWork, match=r"more than 83,333 candidates.*limit parameter"):
+        finish(search(fleet_of(hosts(100, 8, PGPU=1)), query))
+
+
+def test_a_search_sees_one_state_whatever_is_written_during_its_pauses():
+    providers = hosts(200, 2, PGPU=1)
+    fleet = fleet_of(providers)
+    steps = search(fleet, Query((Group("", {"VCPU": 1}),)))
+    used = 0
+    with pytest.raises(StopIteration) as done:
+        while True:
+            next(steps)
+            used += 1
+            ends = [replace(providers[at], used={"VCPU": used % 60}) for at in (0, -3)]
+            fleet.apply({PROVIDERS: {each.uuid: each for each in ends}})
+    snapshot = done.value.value.snapshot
+    first, last = (snapshot.site_of(providers[at].uuid).tree.root.used for at in (0, -3))
+    assert used > 5
+    assert first == last != {}
+
+
+def test_candidates_at_a_tree_see_the_claims_of_a_draft():
+    query = Query(groups("PGPU", [1]))
+
+    def decide(draft):
+        for each in (providers := host("h", 2, PGPU=1)):
+            draft.put(PROVIDERS, each)
+        write_claims(draft, [consumer("vm", {"h-0": {"PGPU": 1}})])
+        offered = [each.allocations for each in candidates_at(draft, providers[0].uuid, query)]
+        assert offered == [{providers[2].uuid: {"PGPU": 1}}]
+
+    async def write():
+        async with memory_ledger() as ledger:
+            await ledger.write(decide)
+
+    asyncio.run(write())
+
+
+@pytest.mark.parametrize(
+    ("resource", "reason"),
+    [
+        (("PGPU", 1), Miss(Rule.NO_INVENTORY, ("PGPU",))),
+        (("VCPU", 2), Miss(Rule.MIN_UNIT, ("VCPU",), 4)),
+        (("VCPU", 10), Miss(Rule.MAX_UNIT, ("VCPU",), 8)),
+        (("VCPU", 5), Miss(Rule.STEP_SIZE, ("VCPU",), 2)),
+        (("VCPU", 8), Miss(Rule.TOO_LITTLE_FREE, ("VCPU",), 7)),
+        (("VCPU", 6), Miss(Rule.MISSING_TRAIT, frozenset(["FAST"]))),
+    ],
+)
+def test_a_rule_gives_its_reason(resource, reason):
+    root = provider("h", VCPU=Inventory(7, min_unit=4, max_unit=8, step_size=2))
+    assert (
+        why_unfit(root, Need((resource,), having("FAST"), Condition(), None, True), root) == reason
+    )
