@@ -6,7 +6,8 @@ msgspec stops at the first problem and speaks of Python types. This runs only af
 import difflib
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Struct, structs
@@ -42,9 +43,9 @@ def _bare(kind: Any) -> Any:
     """The type without its constraints and without `| None`."""
     if hasattr(kind, "__metadata__"):
         return _bare(kind.__origin__)
-    arguments = get_args(kind)
-    if len(arguments) == 2 and arguments[1] is type(None):
-        return _bare(arguments[0])
+    real = [each for each in get_args(kind) if each not in (type(None), msgspec.UnsetType)]
+    if get_origin(kind) in (Union, UnionType) and len(real) == 1:
+        return _bare(real[0])
     return kind
 
 

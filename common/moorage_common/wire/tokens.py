@@ -45,3 +45,9 @@ class CreatedToken(TokenView, frozen=True):
 
 class TokenList(Wire, frozen=True):
     tokens: tuple[TokenView, ...]
+
+
+class Identity(Wire, frozen=True):
+    principal: str
+    project: str | None
+    admin: bool

@@ -6,7 +6,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from moorage_reconciler.api import monitoring
 from moorage_reconciler.api.latency import route_group
-from moorage_reconciler.api.v1.server import PREFIX, V1Api
+from moorage_reconciler.api.v1.routing import PREFIX
+from moorage_reconciler.api.v1.server import V1Api
 
 _UNDER_PREFIX = f"{PREFIX}/"
 

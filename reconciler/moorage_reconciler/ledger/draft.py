@@ -71,6 +71,16 @@ class Draft(FleetView):
         providers = {each.uuid: each for each in found}
         return Tree(providers[root], providers) if root in providers else None
 
+    def has_several_values(self, index: Index[Any]) -> bool:
+        changed = self.changes.get(index.table, {})
+        values = set(postings_of(index, changed))
+        for value, keys in self._fleet.postings(index).items():
+            if len(values) > 1:
+                break
+            if any(key not in changed for key in keys):
+                values.add(value)
+        return len(values) > 1
+
     def put(self, table: Table[R], record: R) -> None:
         self._write(table, table.key(record), record)
 

@@ -45,6 +45,9 @@ class FleetView(ABC):
     @abstractmethod
     def tree(self, root: str) -> Tree | None: ...
 
+    @abstractmethod
+    def has_several_values(self, index: Index[Any]) -> bool: ...
+
     def find_one(self, index: Index[R], value: str) -> R | None:
         return next(iter(self.find(index, value)), None)
 
@@ -72,10 +75,16 @@ class Fleet(FleetView):
         return self._records[table].values()
 
     def keys_with(self, index: Index[R], value: str) -> Collection[str]:
+        return self.postings(index).get(value, ())
+
+    def has_several_values(self, index: Index[Any]) -> bool:
+        return len(self.postings(index)) > 1
+
+    def postings(self, index: Index[R]) -> Postings:
         indexes = self._indexes.setdefault(index.table, {})
         if index not in indexes:
             indexes[index] = postings_of(index, self._records[index.table])
-        return indexes[index].get(value, ())
+        return indexes[index]
 
     def find(self, index: Index[R], value: str) -> list[R]:
         records = self._records[index.table]

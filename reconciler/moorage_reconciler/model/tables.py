@@ -3,6 +3,7 @@
 from typing import Any
 
 from moorage_reconciler.model.consumer import CONSUMERS
+from moorage_reconciler.model.group import GROUPS
 from moorage_reconciler.model.healing import HEAL_TABLES
 from moorage_reconciler.model.host import HOST_TABLES
 from moorage_reconciler.model.instance import LAUNCH_TABLES
@@ -17,6 +18,7 @@ TABLES: tuple[Table[Any], ...] = (
     TRAITS.custom,
     CLASSES.custom,
     TOKENS,
+    GROUPS,
     *HOST_TABLES,
     *HEAL_TABLES,
     *LAUNCH_TABLES,

@@ -16,11 +16,17 @@ from typing import Any, TypeVar, get_type_hints
 from moorage_reconciler.model.errors import Forbidden
 from moorage_reconciler.model.token import Caller
 
+PREFIX = "/v1"
+
 Handler = Callable[..., Awaitable[Any]]
 H = TypeVar("H", bound=Handler)
 
 Access = Callable[[Caller, Mapping[str, str]], None]
 """Given the caller and the path's parameters, raises unless the call is allowed."""
+
+
+Check = Callable[[Mapping[str, object]], None]
+"""Raises Invalid for what types cannot say. It sees the fields even if their types are off."""
 
 
 def admins(caller: Caller, _path: Mapping[str, str]) -> None:
@@ -35,6 +41,7 @@ class Declaration:
     access: Access
     status: int
     max_body: int
+    check: Check | None
 
 
 @dataclass(frozen=True)
@@ -46,12 +53,18 @@ class Endpoint:
 
 
 def route(
-    method: str, path: str, *, access: Access = admins, status: int = 200, max_body: int = 1 << 20
+    method: str,
+    path: str,
+    *,
+    access: Access = admins,
+    status: int = 200,
+    max_body: int = 1 << 20,
+    check: Check | None = None,
 ) -> Callable[[H], H]:
     """A handler that returns None answers 204."""
 
     def declare(handler: H) -> H:
-        handler.__dict__["declared"] = Declaration(method, path, access, status, max_body)
+        handler.__dict__["declared"] = Declaration(method, path, access, status, max_body, check)
         return handler
 
     return declare

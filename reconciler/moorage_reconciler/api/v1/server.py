@@ -15,12 +15,11 @@ from starlette.types import Receive, Scope, Send
 from moorage_common.wire.base import ErrorBody
 from moorage_reconciler.api.asgi import read_body
 from moorage_reconciler.api.v1.inputs import decode_body, decode_query
-from moorage_reconciler.api.v1.routing import Endpoint, endpoints_of
+from moorage_reconciler.api.v1.openapi import OpenApiRoutes
+from moorage_reconciler.api.v1.routing import PREFIX, Endpoint, endpoints_of
 from moorage_reconciler.model import errors
 from moorage_reconciler.model.token import Caller
 from moorage_reconciler.services.auth import Authenticator, Headers
-
-PREFIX = "/v1"
 
 _STATUSES: dict[type[errors.Refused], int] = {
     errors.Unauthenticated: 401,
@@ -37,7 +36,10 @@ log = structlog.get_logger()
 
 class V1Api:
     def __init__(self, routes: Iterable[object], authenticator: Authenticator) -> None:
-        self.endpoints = [endpoint for each in routes for endpoint in endpoints_of(each)]
+        routes = [*routes, OpenApiRoutes(lambda: self.endpoints)]
+        self.endpoints: list[Endpoint] = [
+            endpoint for each in routes for endpoint in endpoints_of(each)
+        ]
         self._authenticator = authenticator
         by_path: dict[str, dict[str, Endpoint]] = {}
         for endpoint in self.endpoints:
@@ -92,7 +94,7 @@ async def _arguments(endpoint: Endpoint, request: Request) -> dict[str, Any]:
         given["query"] = decode_query(request.query_params, kind)
     if kind := endpoint.parameters.get("body"):
         content = await read_body(request.receive, headers, endpoint.declared.max_body)
-        given["body"] = decode_body(content, kind)
+        given["body"] = decode_body(content, kind, endpoint.declared.check)
     return {name: given[name] for name in endpoint.parameters}
 
 

@@ -4,9 +4,17 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict, astuple
 
-from moorage_common.wire.tokens import CreatedToken, NewToken, StatementView, TokenList, TokenView
+from moorage_common.wire.tokens import (
+    CreatedToken,
+    Identity,
+    NewToken,
+    StatementView,
+    TokenList,
+    TokenView,
+)
+from moorage_reconciler.api.v1.access import anyone
 from moorage_reconciler.api.v1.routing import route
-from moorage_reconciler.model.token import Token
+from moorage_reconciler.model.token import Caller, Token
 from moorage_reconciler.services.tokens import TokenService, new_secret
 
 
@@ -21,12 +29,19 @@ class TokenRoutes:
         view = _view(await self._tokens.create(body, secret))
         return CreatedToken(**asdict(view), token=secret)
 
+    @route("GET", "/whoami", access=anyone)
+    async def whoami(self, caller: Caller) -> Identity:
+        """Show whose token this is."""
+        return Identity(caller.principal, caller.project, caller.is_admin)
+
     @route("GET", "/tokens")
     async def list_tokens(self) -> TokenList:
+        """List tokens, without their secrets."""
         return TokenList(tuple(map(_view, self._tokens.all())))
 
     @route("DELETE", "/tokens/{token_id}")
     async def revoke_token(self, token_id: str) -> None:
+        """Revoke a token."""
         await self._tokens.revoke(token_id)
 
 
