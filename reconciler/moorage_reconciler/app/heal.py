@@ -19,4 +19,5 @@ def add_heal(parts: Parts) -> None:
     runs, journal = Runs(ledger), Journal(ledger)
     healer = Healer(ledger, parts.evidence, config, runs)
     parts.routes.append(HealRoutes(healer, Undoer(ledger, runs), runs, journal, Holds(ledger)))
+    parts.metrics.append(healer.metrics.gather)
     parts.jobs.append(heal_job(healer, journal, config))

@@ -42,7 +42,8 @@ class Departure(NamedTuple):
 
 
 class HostEvidence(Struct, frozen=True):
-    first_heard_at: float = 0.0
+    in_touch_since: float = 0.0
+    """From when its complete lists have come without a gap."""
     heard_at: float = 0.0
     interval: float = 0.0
     incomplete: dict[Source, tuple[str, ...]] = {}
@@ -76,10 +77,20 @@ class HostEvidence(Struct, frozen=True):
     def is_silent(self, now: float) -> bool:
         return now - self.heard_at > self.patience
 
+    def is_stale(self, now: float) -> bool:
+        """Silent, or heard only through reports that were long under way."""
+        return now - self.scanned_after > self.patience
+
+    def is_dark(self, now: float) -> bool:
+        """Whether a complete list of its domains is overdue."""
+        return not self.domains_complete or now - self.listed_after > self.patience
+
     def after(self, scan: Scan) -> "HostEvidence":
         seen = replace(
             self,
-            first_heard_at=self.first_heard_at or scan.received_at,
+            in_touch_since=scan.received_at
+            if self.is_dark(scan.received_at)
+            else self.in_touch_since,
             heard_at=scan.received_at,
             interval=scan.interval,
             incomplete=scan.incomplete,

@@ -94,7 +94,7 @@ def host_findings(plan: HealPlan, fleet: Fleet) -> Steps[list[Finding]]:
     for host in plan.hosts:
         seen = situation.evidence.get(host.id)
         found += heal_hosts.evidence_gaps(host, seen, situation.now)
-        if seen and not seen.is_silent(situation.now):
+        if seen and not seen.is_stale(situation.now):
             found += heal_hosts.shared_devices(host, seen, situation)
         providers = [each for each in providers_of(host, fleet).values() if each.uuid not in pools]
         if plan.scope.consumer:
@@ -124,13 +124,13 @@ def _situation(
     for count, host in enumerate(fleet.all(HOSTS)):
         host_ids[host.root] = host.id
         seen = evidence.get(host.id)
-        if seen is None or not seen.domains_complete or now - seen.listed_after > seen.patience:
+        if seen is None or seen.is_dark(now):
             dark.append(
                 DarkHost(max(seen.listed_after if seen else 0.0, memory.started_at), host.name)
             )
         if count % _CHEAP_RECORDS_PER_STEP == 0:
             yield
-    return Situation(fleet, evidence, memory, policy, now, host_ids, tuple(sorted(dark)))
+    return Situation(fleet, evidence, memory, policy, now, host_ids, max(dark, default=None))
 
 
 def _hosts_in(scope: Scope, situation: Situation) -> list[Host]:

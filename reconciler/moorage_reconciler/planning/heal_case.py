@@ -49,8 +49,7 @@ class Situation:
     now: float
     host_ids: Mapping[str, str]
     """By root provider."""
-    dark_hosts: tuple[DarkHost, ...]
-    """The longest dark first."""
+    last_to_go_dark: DarkHost | None
 
     def provider(self, uuid: str) -> Provider | None:
         return self.fleet.get(PROVIDERS, uuid)
@@ -114,7 +113,7 @@ def gather(uuid: str, situation: Situation) -> Guest:
     for host_id in dict.fromkeys([*rows, *listed_by]):
         if host := situation.fleet.get(HOSTS, host_id):
             seen = situation.evidence.get(host_id)
-            silent = seen is None or seen.is_silent(situation.now)
+            silent = seen is None or seen.is_stale(situation.now)
             domain = seen.domains.get(uuid) if seen else None
             held = rows.get(host_id, [])
             sites.append(Site(host, seen, silent, host_id in listed_by, domain, held))

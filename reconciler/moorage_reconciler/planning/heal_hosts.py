@@ -27,6 +27,9 @@ def evidence_gaps(host: Host, seen: HostEvidence | None, now: float) -> Iterator
         )
         yield Finding("silent_host", reason, standing="incomplete", hosts=hosts)
         return
+    if seen.is_stale(now):
+        reason = f"{host.name} reports, but no scan of it is proven to be recent"
+        yield Finding("incomplete_host", reason, standing="incomplete", hosts=hosts)
     for source, causes in seen.incomplete.items():
         gap = f"{host.name} could not read its {source} completely ({'; '.join(causes[:3])})"
         if source == "domains":

@@ -3,7 +3,6 @@
 Callers reach a rule through this module, so that the simulation can take it away.
 """
 
-from bisect import bisect_left
 from collections.abc import Sequence
 
 from moorage_common.durations import format_duration
@@ -30,7 +29,7 @@ def why_keep(guest: Guest, sites: Sequence[Site], situation: Situation) -> str |
     for site in sites:
         if why := why_unheard(site) or why_absence_unproven(guest, site):
             return why
-    return why_in_grace(guest, sites, situation) or why_maybe_on_dark_host(guest, sites, situation)
+    return why_in_grace(guest, sites, situation) or why_maybe_on_dark_host(guest, situation)
 
 
 def why_unheard(site: Site) -> str | None:
@@ -69,26 +68,24 @@ def why_in_grace(guest: Guest, sites: Sequence[Site], situation: Situation) -> s
     return None
 
 
-def why_maybe_on_dark_host(guest: Guest, sites: Sequence[Site], situation: Situation) -> str | None:
-    """It may have migrated to a host that fell out of touch at about the time it disappeared."""
-    grace = situation.policy.grace
-    if not grace:
+def why_maybe_on_dark_host(guest: Guest, situation: Situation) -> str | None:
+    """It may have migrated to a host that fell out of touch at about that time, or later."""
+    if not (situation.policy.grace and situation.last_to_go_dark):
         return None
-    earliest, latest = _last_accounted_for(guest) - grace, _absent_since(guest, sites) + grace
-    first = bisect_left(situation.dark_hosts, earliest, key=lambda host: host.since)
-    if first == len(situation.dark_hosts) or situation.dark_hosts[first].since > latest:
+    since, name = situation.last_to_go_dark
+    if since < _last_accounted_for(guest) - situation.policy.grace:
         return None
     return (
-        f"it may have moved to {situation.dark_hosts[first].name}, which has not listed its "
-        "domains since about then (--grace 0s overrides this)"
+        f"it may have moved to {name}, which has stopped listing its domains "
+        "(--grace 0s overrides this)"
     )
 
 
 def _absent_since(guest: Guest, sites: Sequence[Site]) -> float:
-    """A domain that left before the reconciler started may have left a moment before."""
-    first_heard = (site.seen.first_heard_at for site in sites if site.seen)
+    """A domain that left while its host was out of touch may have left at the last moment."""
+    in_touch = (site.seen.in_touch_since for site in sites if site.seen)
     missed = (departure.missed_at for departure in guest.departures.values())
-    return max(0.0, guest.claimed_at, *first_heard, *missed)
+    return max(0.0, guest.claimed_at, *in_touch, *missed)
 
 
 def _last_accounted_for(guest: Guest) -> float:
@@ -148,8 +145,7 @@ def _moved_on_after_claim(guest: Guest, home: Site, wanted: Sequence[Allocation]
 
 
 def why_list_older_than_release(guest: Guest, home: Site, situation: Situation) -> str | None:
-    released_at = situation.memory.released_at.get(guest.uuid)
-    if home.seen is None or home.seen.scanned_after <= (released_at or 0.0):
-        since = "its claim was released" if released_at else "the reconciler started"
-        return f"{home.host.name} has no scan that is proven to have begun after {since}"
+    released_at = situation.memory.released_at.get(guest.uuid, 0.0)
+    if home.seen is None or home.seen.scanned_after <= released_at:
+        return f"{home.host.name} has not been scanned since its claim was released"
     return None

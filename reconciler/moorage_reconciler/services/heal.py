@@ -26,6 +26,7 @@ from moorage_reconciler.planning.heal import (
 )
 from moorage_reconciler.planning.heal_case import HealPolicy, Memory, Situation
 from moorage_reconciler.services.heal_config import NO_TYPE, HealConfig
+from moorage_reconciler.services.heal_metrics import HealMetrics
 from moorage_reconciler.services.heal_runs import Runs
 from moorage_reconciler.services.journal import Journal
 
@@ -40,6 +41,7 @@ class Healer:
         self._evidence = evidence
         self._config = config
         self._runs = runs
+        self.metrics = HealMetrics()
         self._memory = Memory(ledger.clock())
         ledger.fleet.watch(self._note_releases)
 
@@ -49,7 +51,13 @@ class Healer:
 
     async def heal_unattended(self) -> HealReport:
         switched_off = self._config().apply.switched_off
-        return await self._run(HealRequest(apply=True), PERIODIC, switched_off)
+        try:
+            result = await self._run(HealRequest(apply=True), PERIODIC, switched_off)
+        except Exception:
+            self.metrics.failed()
+            raise
+        self.metrics.finished(result, self._ledger.clock())
+        return result
 
     async def _run(
         self, request: HealRequest, who: str, report_only: Collection[str]

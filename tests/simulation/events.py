@@ -1,0 +1,203 @@
+"""What guests, hardware, links and operators do. Each event picks its own subject, or passes."""
+
+from msgspec.structs import replace
+
+from moorage_common.wire.heal import UndoRequest
+from moorage_reconciler.ledger.claims import release
+from moorage_reconciler.model.consumer import CONSUMERS
+from tests.simulation import invariants
+from tests.simulation.world import PF, Guest
+from tests.support.agents import domain, vf_address
+
+
+def _new_guest(sim):
+    rng, home = sim.rng, sim.rng.choice(sim.machines)
+    taken = {d for g in sim.guests.values() if g.home is home for d in g.domain.pci_devices}
+    vf = vf_address(PF, rng.randrange(2))
+    shape = domain(
+        f"vm{sim.step}-{len(sim.guests)}",
+        rng.randint(1, 3),
+        rng.choice([1024, 2048]),
+        nodes=rng.choice([(), (0,), (1,)]),
+        disk_gb=10,
+        pci_devices=(vf,) if rng.random() < 0.2 and vf not in taken else (),
+    )
+    return Guest(shape, home)
+
+
+async def start_unannounced(sim):
+    guest = _new_guest(sim)
+    sim.guests[guest.uuid] = guest
+    sim.put(guest, guest.domain, guest.home)
+
+
+async def claim_then_start(sim):
+    guest = _new_guest(sim)
+    if await sim.claim(guest, guest.domain, guest.home):
+        sim.guests[guest.uuid] = guest
+        if sim.grace:
+            sim.soon(guest, lambda: sim.put(guest, guest.domain, guest.home))
+        else:
+            # With no grace period, a guest is safe as long as it starts before the second scan.
+            await sim.report(guest.home)
+            sim.put(guest, guest.domain, guest.home)
+
+
+async def die(sim):
+    if guest := sim.idle_guest():
+        guest.alive = guest.vouched = False
+        for machine in sim.machines:
+            machine.defined.pop(guest.uuid, None)
+        if sim.rng.random() < 0.3 and sim.ledger.fleet.get(CONSUMERS, guest.uuid):
+            await sim.ledger.write(lambda draft: release(draft, guest.uuid))
+            guest.signed_off = True
+
+
+async def come_back(sim):
+    """A guest is defined again under its old UUID, and its host says so at once."""
+    dead = [g for g in sim.guests.values() if not (g.alive or g.signed_off)]
+    dead = [g for g in dead if g.home.link == "up" and g.home.libvirt_up]
+    if dead:
+        guest = sim.rng.choice(dead)
+        sim.put(guest, guest.domain, guest.home)
+        await sim.report(guest.home)
+        guest.alive = True
+
+
+async def power(sim):
+    if guest := sim.idle_guest():
+        state = "running" if guest.domain.state == "shutoff" else "shutoff"
+        sim.put(guest, replace(guest.domain, state=state), guest.home)
+        guest.vouched = False
+
+
+async def resize(sim):
+    if not (guest := sim.idle_guest()):
+        return
+    memory = replace(guest.domain.memory[0], nodes=sim.rng.choice([(), (0,), (1,)]))
+    resized = replace(guest.domain, vcpus=guest.domain.vcpus % 3 + 1, memory=(memory,))
+    if sim.rng.random() < 0.5:
+        guest.vouched = False
+        sim.put(guest, resized, guest.home)
+    elif await sim.claim(guest, resized, guest.home):
+        sim.soon(guest, lambda: sim.put(guest, resized, guest.home))
+
+
+async def migrate(sim):
+    guest = sim.idle_guest()
+    if not (guest and guest.domain.state == "running" and (target := sim.destination(guest))):
+        return
+    source, moved = guest.home, replace(guest.domain, pci_devices=())
+    announced = sim.rng.random() < 0.25
+    if announced and not await sim.claim(guest, moved, target):
+        return
+    guest.vouched = announced
+    succeeds, leaves_definition = announced or sim.rng.random() < 0.8, sim.rng.random() < 0.3
+
+    def end():
+        del target.defined[guest.uuid], source.defined[guest.uuid]
+        if succeeds and leaves_definition:
+            source.defined[guest.uuid] = replace(guest.domain, state="shutoff")
+        sim.put(guest, *((moved, target) if succeeds else (guest.domain, source)))
+
+    source.defined[guest.uuid] = replace(guest.domain, migration="outgoing")
+    target.defined[guest.uuid] = replace(moved, state="paused", migration="incoming")
+    if sim.rng.random() < 0.3:
+        target.link = "down"
+    if not announced and sim.rng.random() < 0.5:
+        end()
+    else:
+        sim.soon(guest, end)
+
+
+async def run_twice(sim):
+    """A second copy runs on another host for a while."""
+    guest = sim.idle_guest()
+    if guest and guest.domain.state == "running" and (target := sim.destination(guest)):
+        target.defined[guest.uuid] = replace(guest.domain, pci_devices=())
+        guest.has_run_on.add(target)
+        guest.vouched = False
+        sim.soon(guest, lambda: target.defined.pop(guest.uuid))
+
+
+async def change_hardware(sim):
+    sim.rng.choice(sim.machines).change_hardware(sim.rng)
+
+
+async def break_host(sim):
+    machine, fault = sim.rng.choice(sim.machines), sim.rng.choice(["down", "late", "libvirt"])
+    if fault == "libvirt":
+        machine.libvirt_up = False
+    else:
+        machine.link = fault
+
+
+async def mend_host(sim):
+    machine = sim.rng.choice(sim.machines)
+    machine.link, machine.libvirt_up = "up", True
+    if sim.rng.random() < 0.3:
+        machine.agent.restart()
+
+
+async def deliver_old_report(sim):
+    """Late, out of order, and perhaps again later."""
+    machine = sim.rng.choice(sim.machines)
+    if machine.in_flight:
+        await sim.deliver(machine, *sim.rng.choice(machine.in_flight))
+
+
+async def report_now(sim):
+    await sim.report(sim.rng.choice(sim.machines))
+
+
+async def undo(sim):
+    if not sim.repairing_runs:
+        return
+    before = invariants.usage(sim.ledger.fleet)
+    report = await sim.undoer.undo(sim.repairing_runs.pop(), UndoRequest(apply=True), "operator")
+    invariants.check_not_overbooked(sim.ledger.fleet, before)
+    for finding in report.findings:
+        if finding.outcome == "done":
+            sim.held.add(finding.consumer)
+            sim.guests[finding.consumer].vouched = False
+
+
+async def heal(sim):
+    await sim.heal()
+
+
+async def a_minute_passes(sim):
+    await sim.tick(60)
+
+
+async def minutes_pass(sim):
+    for _ in range(3):
+        await sim.tick(100)
+    await sim.heal()
+
+
+async def restart(sim):
+    await sim.restart()
+
+
+DURING_A_HEAL = {come_back: 4, report_now: 2, claim_then_start: 1, resize: 1, die: 1}
+EVENTS = {
+    start_unannounced: 3,
+    claim_then_start: 5,
+    die: 5,
+    come_back: 0.5,
+    power: 1.5,
+    resize: 3,
+    migrate: 6,
+    run_twice: 1,
+    change_hardware: 1.5,
+    break_host: 3,
+    mend_host: 4,
+    deliver_old_report: 4,
+    report_now: 5,
+    undo: 0.5,
+    heal: 8,
+    a_minute_passes: 5,
+    minutes_pass: 5,
+    restart: 0.7,
+}

@@ -1,0 +1,109 @@
+"""What must hold, stated in terms of the truth and not of the reconciler's evidence."""
+
+from collections import Counter
+
+from moorage_reconciler.model.consumer import CONSUMERS
+from moorage_reconciler.model.host import HOSTS
+from moorage_reconciler.model.provider import PROVIDERS
+from tests.simulation.world import INTERVAL
+
+
+class Violation(Exception):
+    pass
+
+
+def require(condition, message):
+    if not condition:
+        raise Violation(message)
+
+
+def machines_under(claim, roots):
+    return {roots[row.provider] for row in claim.allocations} if claim else set()
+
+
+def roots_of(sim):
+    """The machine of each provider."""
+    fleet = sim.ledger.fleet
+    return {
+        uuid: machine
+        for machine in sim.machines
+        for uuid in fleet.tree(fleet.get(HOSTS, machine.agent.host_id).root).providers
+    }
+
+
+def check_entry(sim, entry):
+    """Called for each journal entry at the moment that it commits."""
+    for edit in entry.plan.consumers:
+        if entry.action == "reshape":
+            conserved = edit.after and edit.after.totals() == edit.before.totals()
+            require(conserved, "a reshape changed a guest's totals")
+        elif entry.action != "restore":
+            _check_repair(sim, edit)
+
+
+def _check_repair(sim, edit):
+    require(edit.uuid in sim.guests, "heal touched another system's consumer")
+    require(edit.uuid not in sim.held, "heal touched a consumer on hold")
+    guest, roots = sim.guests[edit.uuid], roots_of(sim)
+    before, after = (machines_under(side, roots) for side in (edit.before, edit.after))
+    require(after or not guest.alive, "a live guest lost its allocation")
+    require(not guest.signed_off, "a deleted guest was adopted again")
+    require(after - before <= guest.has_run_on, "a guest was booked where it has never run")
+    if guest.alive and guest.vouched:
+        same = before == after and edit.before.totals() == edit.after.totals()
+        require(same, "heal undid a claim that was right, or ahead of its guest")
+    running = guest.alive and guest.domain.state == "running"
+    if running and guest.home.told_all and guest.home.told_step > guest.changed_step:
+        require(guest.home not in before - after, "a guest lost its share of the host it runs on")
+    for machine in before - after:
+        heard = machine.told_all and sim.now - machine.heard_at <= 3 * INTERVAL + 20
+        require(heard, "a silent or incomplete host lost an allocation")
+
+
+def usage(fleet):
+    used = Counter()
+    for claim in fleet.all(CONSUMERS):
+        for row in claim.allocations:
+            used[row.provider, row.resource_class] += row.amount
+    return used
+
+
+def check_not_overbooked(fleet, before):
+    """Whatever has grown since `before` is within its capacity."""
+    for (uuid, name), amount in usage(fleet).items():
+        capacity = fleet.get(PROVIDERS, uuid).inventories[name].capacity
+        require(amount <= max(capacity, before[uuid, name]), "a claim overbooked a provider")
+
+
+def check_books_balance(fleet):
+    kept = {(p.uuid, name): n for p in fleet.all(PROVIDERS) for name, n in p.used.items()}
+    require(kept == usage(fleet), "usage is not the sum of the allocations")
+
+
+def difference_from_truth(sim):
+    """The first way in which the ledger is not the truth, or None."""
+    fleet, roots = sim.ledger.fleet, roots_of(sim)
+    for guest in sim.guests.values():
+        claim, name = fleet.get(CONSUMERS, guest.uuid), guest.domain.name
+        if not guest.alive:
+            if claim:
+                return f"{name} is gone but holds an allocation"
+            continue
+        if claim is None or claim.totals() != guest.needs:
+            return f"{name} needs {guest.needs} but holds {claim and claim.totals()}"
+        if machines_under(claim, roots) != {guest.home}:
+            return f"{name} is not booked on {guest.home.name} alone"
+        nodes = guest.domain.memory[0].nodes
+        if nodes and guest.home.agent.tree.layout == "numa":
+            rows = [row for row in claim.allocations if row.resource_class == "MEMORY_MB"]
+            where = {fleet.get(PROVIDERS, row.provider).name for row in rows}
+            if where != {f"{guest.home.name}-numa{nodes[0]}"}:
+                return f"the memory of {name} is bound to node {nodes[0]} but booked on {where}"
+    for machine in sim.machines:
+        host = fleet.get(HOSTS, machine.agent.host_id)
+        for wanted in machine.agent.tree.providers:
+            found = fleet.get(PROVIDERS, host.providers.get(wanted.key, ""))
+            totals = found and {name: each.total for name, each in found.inventories.items()}
+            if totals != {name: each.total for name, each in wanted.inventories.items()}:
+                return f"{machine.name} {wanted.key} has {totals} ({host.blocked})"
+    return None

@@ -1,0 +1,250 @@
+"""One seeded run: the real sync, heal and undo services and the real ledger, under faults.
+
+The world keeps to the assumptions in docs/healing.md and to nothing else.
+"""
+
+import asyncio
+import contextlib
+import random
+from collections import Counter
+
+import msgspec
+
+from moorage_common.wire.heal import HealRequest, LiftHolds
+from moorage_reconciler.ledger.claims import ClaimRefused, write_claims
+from moorage_reconciler.model.consumer import CONSUMERS, INSTANCE, Consumer
+from moorage_reconciler.model.errors import Unavailable
+from moorage_reconciler.model.evidence import Evidence
+from moorage_reconciler.model.host import HOSTS
+from moorage_reconciler.model.journal import JournalEntry
+from moorage_reconciler.planning.fit import fit_domain
+from moorage_reconciler.planning.heal_guest import providers_of
+from moorage_reconciler.services.heal import Healer
+from moorage_reconciler.services.heal_config import HealConfig
+from moorage_reconciler.services.heal_runs import Runs
+from moorage_reconciler.services.holds import Holds
+from moorage_reconciler.services.sync import SyncService
+from moorage_reconciler.services.undo import Undoer
+from tests.simulation import events, invariants
+from tests.simulation.invariants import Violation, require
+from tests.simulation.world import Machine
+from tests.support.agents import domain
+from tests.support.ledgers import ManualClock, MemoryStore, memory_ledger
+
+STEPS = 50
+GRACE = 600.0
+RELEASE_CAP = 2
+ROUNDS_TO_CONVERGE = 3
+
+
+def simulate(seed):
+    """Returns a count of what happened, or raises Violation."""
+    sim = Simulation(seed)
+    try:
+        asyncio.run(sim.run())
+    except Violation as violation:
+        raise Violation(f"seed {seed}, step {sim.step}: {violation}") from None
+    return sim.tally
+
+
+class WatchedStore(MemoryStore):
+    """Checks each journal entry against the truth at the moment that it becomes durable."""
+
+    def __init__(self, sim):
+        super().__init__()
+        self.sim = sim
+
+    def _apply(self, batch):
+        super()._apply(batch)
+        for row in batch.appended:
+            entry = msgspec.json.decode(row.body, type=JournalEntry)
+            self.sim.tally[entry.action] += 1
+            try:
+                invariants.check_entry(self.sim, entry)
+            except Violation as violation:
+                self.sim.violations.append(f"{violation} ({entry.action}: {entry.why})")
+
+
+class InterruptedRuns(Runs):
+    """Lets the world move between planning and writing, and in the middle of the writes."""
+
+    def __init__(self, sim):
+        super().__init__(sim.ledger)
+        self.sim = sim
+
+    async def write(self, run, groups, repair):
+        written, middle = [], len(groups) // 2
+        for part in filter(None, (groups[:middle], groups[middle:])):
+            await self.sim.interrupt()
+            written += await super().write(run, part, repair)
+        return written
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+        # Without a grace period the scan rules stand alone, but guests must not migrate unseen.
+        self.grace = 0.0 if seed % 4 == 3 else GRACE
+        self.machines = [Machine(f"h{number}", self.rng) for number in (1, 2, 3)]
+        self.guests, self.held, self.pending = {}, set(), []
+        self.repairing_runs, self.violations = [], []
+        self.step, self.now, self.faults = 0, 0.0, True
+        self.tally = Counter()
+        self.clock, self.store = ManualClock(), WatchedStore(self)
+        self.process = contextlib.AsyncExitStack()
+
+    async def run(self):
+        async with self.process:
+            await self.restart()
+            await self.tick(0)
+            await self._claim_for_another_system()
+            for _ in range(STEPS):
+                await self._happen(events.EVENTS)
+            await self._stop_faults()
+            await self._converge()
+
+    async def restart(self):
+        await self.process.aclose()
+        self.clock.advance(self.rng.uniform(-60, 60))  # The next machine's clock differs.
+        self.ledger = await self.process.enter_async_context(memory_ledger(self.store, self.clock))
+        self.evidence = Evidence()
+        config = HealConfig(grace=self.grace, max_releases=RELEASE_CAP)
+        self.sync = SyncService(self.ledger, self.evidence)
+        self.healer = Healer(self.ledger, self.evidence, lambda: config, InterruptedRuns(self))
+        self.undoer = Undoer(self.ledger, Runs(self.ledger))
+        for machine in self.machines:
+            machine.forget()
+
+    async def tick(self, seconds):
+        self.now += seconds
+        self.clock.advance(seconds)
+        due = [each for each in self.pending if each[0] <= self.now]
+        self.pending = [each for each in self.pending if each[0] > self.now]
+        for _, guest, act in due:
+            act()
+            guest.busy = False
+        for machine in self.machines:
+            if machine.next_scan <= self.now:
+                machine.next_scan = self.now + machine.period
+                await self.report(machine)
+
+    async def report(self, machine):
+        self.step += 1
+        if machine.link == "up":
+            await machine.agent.get_ticket(self.sync)
+        sent = machine.scan(), self.step
+        if machine.link != "down":
+            machine.in_flight = [*machine.in_flight[-5:], sent]
+        if machine.link == "up":
+            await self.deliver(machine, *sent)
+
+    async def deliver(self, machine, scan, step):
+        answer = await machine.agent.deliver(self.sync, scan)
+        if answer.applied and step > machine.told_step:
+            machine.told_step, machine.heard_at = step, self.now
+            machine.told_all = not scan.report.incomplete
+
+    async def heal(self):
+        try:
+            report = await self.healer.heal_unattended()
+        except Unavailable:
+            self.tally["crash"] += 1
+            await self.restart()
+            return
+        if self.store.fail:  # The refused repairs wrote nothing, so the crash did not come.
+            self.store.fail = None
+        self.tally.update(each.outcome for each in report.findings)
+        done = [each.action for each in report.findings if each.outcome == "done"]
+        require(done.count("release") <= RELEASE_CAP, "a run released more than the cap")
+        if done:
+            self.repairing_runs.append(report.run)
+
+    async def interrupt(self):
+        self.store.fail = None
+        if self.faults and self.rng.random() < 0.4:
+            await self._happen(events.DURING_A_HEAL)
+        if self.faults and self.rng.random() < 0.06:
+            self.store.fail = self.rng.choice(["before", "after"])
+
+    async def claim(self, guest, shape, machine, kind=INSTANCE):
+        """Claim as a scheduler would. A rival, planned from the same books, races for the room."""
+        fleet = self.ledger.fleet
+        host = fleet.get(HOSTS, machine.agent.host_id)
+        rows = fit_domain(shape, host, providers_of(host, fleet)).allocations
+        mine, rival = (Consumer(u, "p", "u", rows, kind) for u in (shape.uuid, "rival"))
+        before = invariants.usage(fleet)
+        claims = self.rng.sample([mine, rival], 2) if self.rng.random() < 0.3 else [mine]
+        writes = [self.ledger.write(lambda d, c=each: write_claims(d, [c])) for each in claims]
+        outcomes = await asyncio.gather(*writes, return_exceptions=True)
+        assert all(each is None or isinstance(each, ClaimRefused) for each in outcomes), outcomes
+        invariants.check_not_overbooked(fleet, before)
+        await self.ledger.write(lambda draft: draft.delete(CONSUMERS, "rival"))
+        granted = outcomes[claims.index(mine)] is None
+        self.tally["claim" if granted else "claim refused"] += 1
+        if granted and guest:
+            guest.vouched = True
+        return granted
+
+    def put(self, guest, shape, machine):
+        self.step += 1
+        guest.domain, guest.home, guest.changed_step = shape, machine, self.step
+        guest.has_run_on.add(machine)
+        machine.defined[guest.uuid] = shape
+
+    def soon(self, guest, act):
+        """Well within the grace period, which is at once if there is none."""
+        if self.grace:
+            guest.busy = True
+            self.pending.append((self.now + self.rng.uniform(0, 200), guest, act))
+        else:
+            act()
+
+    def idle_guest(self):
+        idle = [guest for guest in self.guests.values() if guest.alive and not guest.busy]
+        return self.rng.choice(idle) if idle else None
+
+    def destination(self, guest):
+        """A host that was in touch lately, for a guest that is known where it is, or claimed."""
+        target = self.rng.choice([each for each in self.machines if each is not guest.home])
+        seen = self.evidence.get(target.agent.host_id)
+        in_touch = seen and self.clock.now - seen.listed_after < self.grace - 300
+        claim = self.ledger.fleet.get(CONSUMERS, guest.uuid)
+        booked = guest.home in invariants.machines_under(claim, invariants.roots_of(self))
+        known = guest.home.agent.host_id in self.evidence.hosts_listing(guest.uuid)
+        return target if in_touch and (known or booked) else None
+
+    async def _claim_for_another_system(self):
+        await self.claim(None, domain("other", 1, 512), self.machines[0], kind="MIGRATION")
+
+    async def _happen(self, choices):
+        self.step += 1
+        (event,) = self.rng.choices(list(choices), list(choices.values()))
+        await event(self)
+        require(not self.violations, "; ".join(self.violations))
+        invariants.check_books_balance(self.ledger.fleet)
+
+    async def _stop_faults(self):
+        """An operator also undefines the idle copies of idle guests, and lifts the holds."""
+        self.faults = False
+        for _, _, act in self.pending:
+            act()
+        self.pending.clear()
+        for machine in self.machines:
+            machine.link, machine.libvirt_up = "up", True
+            for guest in self.guests.values():
+                if guest.domain.state == "shutoff" and guest.home is not machine:
+                    machine.defined.pop(guest.uuid, None)
+            await self.report(machine)
+        await Holds(self.ledger).lift(LiftHolds(all=True))
+        self.held.clear()
+
+    async def _converge(self):
+        """A round is five minutes of reports and then a heal."""
+        for _ in range(ROUNDS_TO_CONVERGE):
+            await self.tick(150)
+            await self.tick(150)
+            await self.healer.heal(HealRequest(apply=True, max_releases=100), "operator")
+            require(not self.violations, "; ".join(self.violations))
+            if not (difference := invariants.difference_from_truth(self)):
+                return
+        raise Violation(f"the ledger did not converge: {difference}")

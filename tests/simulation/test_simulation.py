@@ -1,0 +1,53 @@
+from collections import Counter
+
+import pytest
+import structlog
+
+from moorage_reconciler.planning import heal, heal_rules
+from moorage_reconciler.services import heal as heal_service
+from tests.simulation.invariants import Violation
+from tests.simulation.simulation import simulate
+
+SEEDS = 10_000
+SEEDS_PER_TEST = 250
+QUICK_SEEDS = 100
+
+# `why_keep` only gathers other rules.
+RULES = [name for name in vars(heal_rules) if name.startswith("why_") and name != "why_keep"]
+WITHOUT = {
+    **{name: (heal_rules, name, lambda *_: None) for name in RULES},
+    "holds": (heal, "why_held", lambda *_: None),
+    "release cap": (heal, "cap_releases", lambda findings, _: (findings, [])),
+    "recheck in the write": (heal_service, "rechecked", lambda planned, _: planned),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_logs():
+    with structlog.testing.capture_logs():
+        yield
+
+
+def test_a_quick_slice_holds_and_meets_every_kind_of_repair_and_fault():
+    tally = sum(map(simulate, range(QUICK_SEEDS)), Counter())
+    repairs = ["release", "adopt", "move", "resize", "rewrite", "trim", "restore", "reshape"]
+    assert all(tally[each] for each in [*repairs, "crash", "refused", "claim refused"]), tally
+
+
+def test_a_seed_repeats_exactly():
+    assert simulate(1) == simulate(1)
+
+
+@pytest.mark.parametrize("rule", WITHOUT)
+def test_it_fails_without_any_one_safety_rule(rule, monkeypatch):
+    monkeypatch.setattr(*WITHOUT[rule])
+    with pytest.raises(Violation):
+        for seed in range(2000):
+            simulate(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
+def test_every_seed_holds(first):
+    for seed in range(first, first + SEEDS_PER_TEST):
+        simulate(seed)
