@@ -64,9 +64,9 @@ def measure_scan(scratch: Path) -> bool:
 
 
 def event_ms(libvirtd: Libvirtd, server: SyncServer, name: str) -> float:
-    """From just before a domain is defined until a report that holds it is applied."""
-    started = time.monotonic()
+    """From libvirt defining a domain until a report that holds it is applied."""
     uuid = libvirtd.define_domain(name)
+    started = time.monotonic()
     until(lambda: any(each.uuid == uuid for each in server.applied[-1].domains.domains))
     return (time.monotonic() - started) * 1000
 

@@ -93,7 +93,9 @@ def run(
     config: ConfigFile = None,
 ) -> None:
     """Keep the reconciler up to date. The token comes from MOORAGE_TOKEN."""
-    _leave_out_unused_extras()
+    from moorage_agent.footprint import stay_small
+
+    stay_small()
     from moorage_agent.daemon import run_forever, run_once
     from moorage_common.local import default_state_dir
     from moorage_common.logs import configure_logging
@@ -125,12 +127,6 @@ def _settings(
     if libvirt_uri and no_libvirt:
         raise typer.BadParameter("give either --libvirt-uri or --no-libvirt, not both")
     return load_settings(root, libvirt_uri, no_libvirt, name, config)
-
-
-def _leave_out_unused_extras() -> None:
-    """httpx and structlog load these if they can: megabytes on every hypervisor, never used."""
-    for module in ("httpx._main", "rich", "trio", "anyio", "zstandard", "brotli"):
-        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import structlog
 
 from moorage_agent.discovery.udev import watch_devices
+from moorage_agent.footprint import release_free_memory
 from moorage_agent.gaps import Unreadable
 from moorage_agent.identity import hold_host_id
 from moorage_agent.scan import Scan, Scanner
@@ -108,6 +109,7 @@ def _keep_reporting(reporter: Reporter, scanner: Scanner, wakeup: Wakeup, interv
             delay = min(delay, libvirt_away.delay())
         else:
             libvirt_away.reset()
+        release_free_memory()
         wakeup.wait(delay)
 
 

@@ -1,0 +1,22 @@
+"""Keeping the daemon small: on a hypervisor, its memory comes out of the guests'."""
+
+import ctypes
+import sys
+
+_M_ARENA_MAX = -8  # From glibc's malloc.h. Other C libraries lack these calls, and need neither.
+_UNUSED_EXTRAS = ("httpx._main", "rich", "trio", "anyio", "zstandard", "brotli")
+
+_libc = ctypes.CDLL(None)
+
+
+def stay_small() -> None:
+    """Call before importing httpx and structlog, which load every extra that they can find."""
+    for module in _UNUSED_EXTRAS:
+        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    if hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_ARENA_MAX, 1)  # Or each thread keeps a heap that cannot be trimmed.
+
+
+def release_free_memory() -> None:
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
