@@ -1,11 +1,14 @@
-"""The `moorage-agent` command. Each subcommand imports what it needs, to keep `--help` quick."""
+"""The `moorage-agent` command. Each subcommand imports what it needs, to keep `--help` quick.
+
+It uses argparse because typer loads pydantic, which would be a fifth of an idle agent's memory.
+"""
 
 import io
 import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from moorage_common.command import run_command
 
@@ -14,122 +17,104 @@ if TYPE_CHECKING:
 
 PROGRAM = "moorage-agent"
 
-app = typer.Typer(
-    help="Discover this hypervisor's hardware and guests, and report them to the reconciler.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 
-Root = Annotated[
-    Path, typer.Option(metavar="DIR", help="Read sys/ and proc/ here, as of an unpacked capture.")
-]
-LibvirtUri = Annotated[
-    str | None, typer.Option(metavar="URI", help="Where libvirt is.  [default: qemu:///system]")
-]
-NoLibvirt = Annotated[bool, typer.Option("--no-libvirt", help="Leave the guests unknown.")]
-HostName = Annotated[
-    str | None, typer.Option(metavar="HOST", help="The host's name.  [default: its hostname]")
-]
-ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="An agent.toml.")]
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"{PROGRAM} {version('moorage')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    pass
-
-
-@app.command()
-def discover(
-    root: Root = Path("/"),
-    libvirt_uri: LibvirtUri = None,
-    no_libvirt: NoLibvirt = False,
-    name: HostName = None,
-    config: ConfigFile = None,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
-    """Print this host's provider tree and guests. Changes nothing."""
+def discover(options: Namespace) -> None:
     from moorage_agent.scan import scan_once
     from moorage_agent.show import as_json, as_text
 
-    settings = _settings(root, libvirt_uri, no_libvirt, name, config)
-    print((as_json if json else as_text)(settings.name, scan_once(settings)), flush=True)
+    settings = _settings(options)
+    print((as_json if options.json else as_text)(settings.name, scan_once(settings)), flush=True)
 
 
-@app.command()
-def run(
-    once: Annotated[
-        bool, typer.Option("--once", help="Exit when the reconciler has applied one scan.")
-    ] = False,
-    url: Annotated[
-        str | None,
-        typer.Option("--url", metavar="URL", help="The reconciler.  [default: MOORAGE_URL]"),
-    ] = None,
-    state_dir: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR",
-            help="Where the host's ID is kept.  [default: ~/.local/state/moorage/agent]",
-        ),
-    ] = None,
-    root: Root = Path("/"),
-    libvirt_uri: LibvirtUri = None,
-    no_libvirt: NoLibvirt = False,
-    name: HostName = None,
-    config: ConfigFile = None,
-) -> None:
-    """Keep the reconciler up to date. The token comes from MOORAGE_TOKEN."""
+def run(options: Namespace) -> None:
     from moorage_agent.footprint import stay_small
 
-    stay_small()
+    stay_small(with_libvirt=not options.no_libvirt)
     from moorage_agent.daemon import run_forever, run_once
     from moorage_common.local import default_state_dir
     from moorage_common.logs import configure_logging
 
-    settings = _settings(root, libvirt_uri, no_libvirt, name, config)
+    settings = _settings(options)
+    state_dir = options.state_dir or default_state_dir() / "agent"
     configure_logging()
-    (run_once if once else run_forever)(settings, url, state_dir or default_state_dir() / "agent")
+    (run_once if options.once else run_forever)(settings, options.url, state_dir)
 
 
-@app.command()
-def snapshot(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The .tar.gz to write.")],
-    root: Root = Path("/"),
-) -> None:
-    """Capture the hardware for a bug report, without serial numbers or MAC addresses."""
+def snapshot(options: Namespace) -> None:
     from moorage_agent.settings import open_root
     from moorage_agent.snapshot import write_snapshot
 
-    for reason in write_snapshot(open_root(root), file):
+    for reason in write_snapshot(open_root(options.root), options.file):
         print(f"left out: {reason}", file=sys.stderr)
-    print(f"Wrote {file}. Unpack it, and read it with `{PROGRAM} discover --root DIR`.")
+    print(f"Wrote {options.file}. Unpack it, and read it with `{PROGRAM} discover --root DIR`.")
 
 
-def _settings(
-    root: Path, libvirt_uri: str | None, no_libvirt: bool, name: str | None, config: Path | None
-) -> "Settings":
+def _settings(options: Namespace) -> "Settings":
     from moorage_agent.settings import load_settings
 
-    if libvirt_uri and no_libvirt:
-        raise typer.BadParameter("give either --libvirt-uri or --no-libvirt, not both")
-    return load_settings(root, libvirt_uri, no_libvirt, name, config)
+    return load_settings(
+        options.root, options.libvirt_uri, options.no_libvirt, options.name, options.config
+    )
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        PROGRAM,
+        description="Discover this hypervisor's hardware and guests, and report them.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(action: Callable[[Namespace], None], summary: str) -> ArgumentParser:
+        added = commands.add_parser(
+            action.__name__, help=summary, description=summary, allow_abbrev=False
+        )
+        added.set_defaults(action=action)
+        added.add_argument(
+            "--root", type=Path, default=Path("/"), metavar="DIR", help="read an unpacked capture"
+        )
+        return added
+
+    add = _with_scan_options(command(discover, "print this host's provider tree and guests"))
+    add("--json", action="store_true", help="print JSON")
+
+    add = _with_scan_options(command(run, "keep the reconciler up to date"))
+    add("--once", action="store_true", help="exit when the reconciler has applied one scan")
+    add("--url", help="the reconciler (default: MOORAGE_URL); the token is MOORAGE_TOKEN")
+    add(
+        "--state-dir",
+        type=Path,
+        metavar="DIR",
+        help="where the host's ID is kept (default: ~/.local/state/moorage/agent)",
+    )
+
+    add = command(snapshot, "capture the hardware, without serials or MACs").add_argument
+    add("file", type=Path, metavar="FILE", help="the .tar.gz to write")
+    return parser
+
+
+def _with_scan_options(parser: ArgumentParser) -> Callable[..., object]:
+    """Returns the way to add more."""
+    libvirt = parser.add_mutually_exclusive_group()
+    libvirt.add_argument("--libvirt-uri", metavar="URI", help="default: qemu:///system")
+    libvirt.add_argument("--no-libvirt", action="store_true", help="leave the guests unknown")
+    parser.add_argument("--name", metavar="HOST", help="the host's name (default: its hostname)")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="an agent.toml")
+    return parser.add_argument
 
 
 def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    if options.version:
+        from importlib.metadata import version
+
+        print(f"{PROGRAM} {version('moorage')}")
+        return
+    if "action" not in options:
+        parser.print_help(sys.stderr)
+        sys.exit(2)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # The tree's lines, on an ASCII terminal.
-    run_command(PROGRAM, lambda: app(prog_name=PROGRAM))
+    run_command(PROGRAM, lambda: options.action(options))

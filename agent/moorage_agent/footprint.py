@@ -1,20 +1,28 @@
 """Keeping the daemon small: on a hypervisor, its memory comes out of the guests'."""
 
+import contextlib
 import ctypes
+import importlib
 import sys
 
+from moorage_agent.gaps import Unreadable
+
 _M_ARENA_MAX = -8  # From glibc's malloc.h. Other C libraries lack these calls, and need neither.
-_UNUSED_EXTRAS = ("httpx._main", "rich", "trio", "anyio", "zstandard", "brotli")
+_UNUSED_EXTRAS = ("httpx._main", "rich", "trio", "anyio", "zstandard", "brotli", "h2")
 
 _libc = ctypes.CDLL(None)
 
 
-def stay_small() -> None:
+def stay_small(with_libvirt: bool) -> None:
     """Call before importing httpx and structlog, which load every extra that they can find."""
     for module in _UNUSED_EXTRAS:
         sys.modules.setdefault(module, None)  # type: ignore[arg-type]
     if hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_ARENA_MAX, 1)  # Or each thread keeps a heap that cannot be trimmed.
+    if with_libvirt:
+        # Loading the binding leaves megabytes of holes in the heap, which later imports can fill.
+        with contextlib.suppress(Unreadable):
+            importlib.import_module("moorage_agent.virt.connection")
 
 
 def release_free_memory() -> None:

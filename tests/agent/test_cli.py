@@ -36,7 +36,7 @@ def test_bad_options_get_a_plain_error(host, tmp_path):
         (["--root", tmp_path / "absent"], 1, "is not a directory"),
         (["--root", tmp_path], 1, "neither sys/ nor proc/"),
         (["--root", host, "--name", ""], 1, "--name: expected"),
-        (["--no-libvirt", "--libvirt-uri", "test:///default"], 2, "not both"),
+        (["--no-libvirt", "--libvirt-uri", "test:///default"], 2, "not allowed with"),
     ):
         done = agent("discover", *options)
         assert (done.returncode, said in done.stderr) == (status, True), done.stderr
