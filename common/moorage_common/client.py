@@ -1,6 +1,6 @@
 """A typed client for the reconciler's HTTP API."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -30,8 +30,11 @@ class Client:
     answered last, and asks the next only when it is certain that nothing has been done twice.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        endpoint = find_endpoint(url, token)
+    def __init__(
+        self, url: str | None = None, token: str | Callable[[], str | None] | None = None
+    ) -> None:
+        endpoint = find_endpoint(url, None if callable(token) else token)
+        self._token = token if callable(token) else lambda: endpoint.token
         self._urls = [checked_url(each.strip()) for each in endpoint.url.strip(", ").split(",")]
         self.url = self._urls[0]
         tls = any(each.startswith("https:") for each in self._urls)
@@ -40,13 +43,6 @@ class Client:
             verify=tls_context(endpoint.certificate) if tls else False,
             trust_env=False,
         )
-        self.use_token(endpoint.token)
-
-    def use_token(self, token: str | None) -> None:
-        if token := (token or "").strip():
-            if not (token.isascii() and token.isprintable()):
-                raise ConfigError("the token holds characters that no token has")
-            self._http.headers["Authorization"] = f"Bearer {token}"
 
     def __enter__(self) -> Self:
         return self
@@ -74,13 +70,19 @@ class Client:
             path,
             content=None if body is None else msgspec.json.encode(body),
             params={k: v for k, v in (params or {}).items() if v is not None} or None,
-            headers=headers,
+            headers={**self._authorization(), **(headers or {})},
             timeout=httpx.Timeout(timeout, connect=CONNECT_SECONDS),
         )
         try:
             return msgspec.json.decode(response.content or b"null", type=answer)
         except msgspec.DecodeError as error:
             raise MoorageError(f"{self.url} does not answer like Moorage: {error}") from error
+
+    def _authorization(self) -> dict[str, str]:
+        token = self._token()
+        if token and not (token.isascii() and token.isprintable()):
+            raise ConfigError("the token holds characters that no token has")
+        return {"Authorization": f"Bearer {token}"} if token else {}
 
     def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
         failures: list[MoorageError] = []

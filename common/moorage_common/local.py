@@ -47,10 +47,19 @@ def announce(url: str, token_file: Path | None, certificate: Path | None = None)
         yield
 
 
+def given_token() -> str | None:
+    """From MOORAGE_TOKEN, or the systemd credential `moorage.token`."""
+    token = os.environ.get("MOORAGE_TOKEN", "")
+    if not token and (directory := os.environ.get("CREDENTIALS_DIRECTORY")):
+        with contextlib.suppress(FileNotFoundError):
+            token = Path(directory, "moorage.token").read_text(errors="replace")
+    return token.strip() or None
+
+
 def find_endpoint(url: str | None, token: str | None) -> Endpoint:
     """Complete what the user gave, from the environment and then from a local reconciler."""
     url = url or os.environ.get("MOORAGE_URL")
-    token = token or os.environ.get("MOORAGE_TOKEN")
+    token = token or given_token()
     for found in _running():
         if not url or found.url == url.rstrip("/").replace("//localhost:", "//127.0.0.1:"):
             return found._replace(token=token or found.token)

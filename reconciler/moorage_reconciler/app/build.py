@@ -5,6 +5,7 @@ import functools
 from moorage_reconciler.api.front import Front
 from moorage_reconciler.api.monitoring import Monitoring
 from moorage_reconciler.api.placement.server import PlacementApi
+from moorage_reconciler.api.v1.enrolment import EnrolmentRoutes
 from moorage_reconciler.api.v1.groups import GroupRoutes
 from moorage_reconciler.api.v1.server import V1Api
 from moorage_reconciler.api.v1.tokens import TokenRoutes
@@ -13,6 +14,7 @@ from moorage_reconciler.app.hosts import add_hosts
 from moorage_reconciler.app.launch import add_launch
 from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.services.auth import Authenticator, Standby
+from moorage_reconciler.services.enrolment import EnrolmentService
 from moorage_reconciler.services.groups import GroupService
 from moorage_reconciler.services.metrics import ledger_metrics
 from moorage_reconciler.services.rate_limits import RateLimited
@@ -21,7 +23,11 @@ from moorage_reconciler.services.tokens import TokenService
 
 def build(parts: Parts, authenticator: Authenticator) -> Front:
     ledger = parts.ledger
-    parts.routes += [TokenRoutes(TokenService(ledger)), GroupRoutes(GroupService(ledger))]
+    parts.routes += [
+        TokenRoutes(TokenService(ledger)),
+        EnrolmentRoutes(EnrolmentService(ledger)),
+        GroupRoutes(GroupService(ledger)),
+    ]
     parts.metrics.append(functools.partial(ledger_metrics, ledger))
     add_hosts(parts)
     add_heal(parts)

@@ -1,13 +1,12 @@
 """Tokens, and who is calling."""
 
-import hashlib
-
 from msgspec import Struct
 
 from moorage_reconciler.model.policy import MEMBER, READER, Policy
 from moorage_reconciler.model.table import Index, Record, Table
 
-SECRET_PREFIX = "mrg_"
+HOST_ROLE = "host"
+JOIN_ROLE = "join"
 CUSTOM_POLICY = "custom"
 
 SHIPPED_POLICIES: dict[str, tuple[frozenset[str], Policy]] = {
@@ -31,6 +30,10 @@ class Token(Record, frozen=True):
     created_at: float
     policy: Policy = ()
     expires_at: float | None = None
+    host_id: str | None = None
+    """Of the host whose credential this is. The principal is the name it enrolled with."""
+    uses_left: int = 0
+    """Of a join token."""
 
 
 class Caller(Struct, frozen=True):
@@ -40,6 +43,8 @@ class Caller(Struct, frozen=True):
     system_scope: bool = False
     policy: Policy | None = None
     """None when it follows from the roles, as under noauth and Keystone."""
+    token_id: str | None = None
+    host_id: str | None = None
 
     @property
     def is_admin(self) -> bool:
@@ -54,10 +59,7 @@ class Caller(Struct, frozen=True):
         return READER if "reader" in self.roles else ()
 
 
-def hash_secret(secret: str) -> str:
-    # A secret is 256 random bits, so a slow hash would add nothing.
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-
-
 TOKENS = Table("token", Token, key=lambda token: token.hash)
 TOKENS_BY_ID = Index(TOKENS, lambda token: (token.id,))
+CREDENTIALS_BY_HOST = Index(TOKENS, lambda token: (token.host_id,) if token.host_id else ())
+CREDENTIALS_BY_NAME = Index(TOKENS, lambda token: (token.principal,) if token.host_id else ())

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from moorage_common.wire.base import STANDBY
+from moorage_common.wire.enrolment import SECRET_PREFIX, hash_secret
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Unauthenticated, Unavailable
-from moorage_reconciler.model.token import SECRET_PREFIX, TOKENS, Caller, hash_secret
+from moorage_reconciler.model.token import TOKENS, Caller
 
 Headers = Mapping[bytes, bytes]
 """By lower-case name."""
@@ -58,7 +59,14 @@ class TokenAuth:
             raise Unauthenticated("the token is not valid")
         if token.expires_at is not None and token.expires_at <= self._ledger.clock():
             raise Unauthenticated("the token has expired")
-        return Caller(token.principal, token.project, token.roles, policy=token.policy)
+        return Caller(
+            token.principal,
+            token.project,
+            token.roles,
+            policy=token.policy,
+            token_id=token.id,
+            host_id=token.host_id,
+        )
 
 
 class Standby:

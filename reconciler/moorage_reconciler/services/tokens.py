@@ -8,6 +8,7 @@ import structlog
 from moorage_common.files import write_durably
 from moorage_common.validation import did_you_mean
 from moorage_common.wire.base import FieldProblem
+from moorage_common.wire.enrolment import hash_secret, new_secret
 from moorage_common.wire.tokens import NewToken
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.ledger import Ledger
@@ -15,19 +16,13 @@ from moorage_reconciler.model.errors import Invalid, NotFound
 from moorage_reconciler.model.policy import parse_policy
 from moorage_reconciler.model.token import (
     CUSTOM_POLICY,
-    SECRET_PREFIX,
     SHIPPED_POLICIES,
     TOKENS,
     TOKENS_BY_ID,
     Token,
-    hash_secret,
 )
 
 log = structlog.get_logger()
-
-
-def new_secret() -> str:
-    return SECRET_PREFIX + secrets.token_urlsafe(32)
 
 
 def new_token_id() -> str:

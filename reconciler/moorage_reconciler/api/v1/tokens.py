@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict, astuple
 
+from moorage_common.wire.enrolment import new_secret
 from moorage_common.wire.tokens import (
     CreatedToken,
     Identity,
@@ -15,7 +16,7 @@ from moorage_common.wire.tokens import (
 from moorage_reconciler.api.v1.access import anyone
 from moorage_reconciler.api.v1.routing import route
 from moorage_reconciler.model.token import Caller, Token
-from moorage_reconciler.services.tokens import TokenService, new_secret
+from moorage_reconciler.services.tokens import TokenService
 
 
 class TokenRoutes:
@@ -26,8 +27,7 @@ class TokenRoutes:
     async def create_token(self, body: NewToken) -> CreatedToken:
         """Issue a token. Its secret is in this answer and nowhere else."""
         secret = new_secret()
-        view = _view(await self._tokens.create(body, secret))
-        return CreatedToken(**asdict(view), token=secret)
+        return created_view(await self._tokens.create(body, secret), secret)
 
     @route("GET", "/whoami", access=anyone)
     async def whoami(self, caller: Caller) -> Identity:
@@ -43,6 +43,10 @@ class TokenRoutes:
     async def revoke_token(self, token_id: str) -> None:
         """Revoke a token."""
         await self._tokens.revoke(token_id)
+
+
+def created_view(token: Token, secret: str) -> CreatedToken:
+    return CreatedToken(**asdict(_view(token)), token=secret)
 
 
 def _view(token: Token) -> TokenView:

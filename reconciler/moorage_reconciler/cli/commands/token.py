@@ -10,6 +10,7 @@ import typer
 from moorage_common.client import Client, segment
 from moorage_common.config import read_text
 from moorage_common.errors import ConfigError
+from moorage_common.wire.enrolment import NewJoinToken
 from moorage_common.wire.tokens import CreatedToken, NewToken, TokenList
 from moorage_reconciler.cli.options import Json, Url, duration, examples, new_app
 from moorage_reconciler.cli.output import console, print_json, print_table, say
@@ -45,7 +46,28 @@ def create(
     """Create a token, and print its secret once."""
     with Client(url) as client:
         wanted = NewToken(principal, project, _policy(policy), expires)
-        created = client.call("POST", "/v1/tokens", CreatedToken, body=wanted)
+        _print_created(client.call("POST", "/v1/tokens", CreatedToken, body=wanted), json)
+
+
+@app.command(epilog=examples("moorage token join", "moorage token join --uses 200 --expires 1d"))
+def join(
+    host: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For this host only, even if it is known.")
+    ] = None,
+    uses: Annotated[int, typer.Option(min=1, help="How many hosts it enrols.")] = 1,
+    expires: Annotated[
+        float | None, typer.Option(parser=duration, metavar="DURATION", help="Default: 1h.")
+    ] = None,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Create a token that an agent trades for a credential of its own."""
+    wanted = NewJoinToken(host, uses) if expires is None else NewJoinToken(host, uses, expires)
+    with Client(url) as client:
+        _print_created(client.call("POST", "/v1/join-tokens", CreatedToken, body=wanted), json)
+
+
+def _print_created(created: CreatedToken, json: bool) -> None:
     if json:
         print_json(created)
     else:
