@@ -108,8 +108,8 @@ def set_inventories(
 ) -> Provider:
     """Always a new generation. An inventory may shrink below its usage, but not vanish under it."""
     require_names(draft, CLASSES, inventories)
-    if lost := [name for name in provider.used if name not in inventories]:
-        classes = ", ".join(sorted(lost, key=CLASSES.names(draft).index))
+    if lost := provider.used.keys() - inventories.keys():
+        classes = ", ".join(name for name in CLASSES.names(draft) if name in lost)
         raise InventoryInUse(
             f"Inventory for '{classes}' on resource provider '{provider.uuid}' in use."
         )

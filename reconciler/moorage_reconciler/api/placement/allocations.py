@@ -88,10 +88,10 @@ async def _write(request: Request, bodies: dict[str, Document]) -> Reply:
         claims = claims_of(draft, bodies, request.version)
         for claim in claims:
             require_names(draft, CLASSES, [row.resource_class for row in claim.allocations])
-        write_claims(draft, claims)
+        try:
+            write_claims(draft, claims)
+        except ClaimRefused as error:
+            raise refusal(draft, claims, error) from None
 
-    try:
-        await request.ledger.write(decide)
-    except ClaimRefused as error:
-        raise refusal(error) from None
+    await request.ledger.write(decide)
     return NO_CONTENT

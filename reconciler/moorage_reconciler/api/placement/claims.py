@@ -6,8 +6,10 @@ from moorage_reconciler.api.placement import faults, versions
 from moorage_reconciler.api.placement.faults import Fault
 from moorage_reconciler.api.placement.validation import Document
 from moorage_reconciler.ledger.claims import BadAmount, ClaimRefused, OverCapacity
+from moorage_reconciler.ledger.providers import require_provider
 from moorage_reconciler.model.consumer import CONSUMERS, Allocation, Consumer
 from moorage_reconciler.model.fleet import FleetView
+from moorage_reconciler.model.names import CLASSES
 from moorage_reconciler.model.provider import PROVIDERS
 
 _NO_OWNER = "00000000-0000-0000-0000-000000000000"
@@ -22,10 +24,18 @@ def claims_of(fleet: FleetView, bodies: Mapping[str, Document], version: int) ->
     return [_claim_of(fleet, uuid, body) for uuid, body in bodies.items()]
 
 
-def refusal(error: ClaimRefused) -> Fault:
+def refusal(fleet: FleetView, claims: Sequence[Consumer], error: ClaimRefused) -> Fault:
+    """Placement first complains of the providers that have none of the classes asked for."""
+    rows = [row for claim in claims for row in claim.allocations]
+    classes = {row.resource_class for row in rows}
+    named = (require_provider(fleet, uuid) for uuid in dict.fromkeys(row.provider for row in rows))
+    bare = [each.uuid for each in named if classes.isdisjoint(each.inventories)]
     subject = f"'{error.row.resource_class}' on resource provider '{error.row.provider}'"
     unable = f"Unable to create allocation for {subject}. The requested amount would"
-    if isinstance(error, OverCapacity):
+    if bare:
+        listed = ", ".join(name for name in CLASSES.names(fleet) if name in classes)
+        reason = f"Inventory for '{listed}' on resource provider '{', '.join(bare)}' invalid."
+    elif isinstance(error, OverCapacity):
         reason = f"{unable} exceed the capacity."
     elif isinstance(error, BadAmount):
         reason = f"{unable} violate inventory constraints."

@@ -23,7 +23,10 @@ async def reshape(request: Request) -> Reply:
         inventories = {
             uuid: inventories_of(draft, it["inventories"]) for uuid, it in wanted.items()
         }
-        reshaper.reshape(draft, inventories, claims)
+        try:
+            reshaper.reshape(draft, inventories, claims)
+        except ClaimRefused as error:
+            raise refusal(draft, claims, error) from None
 
     try:
         await request.ledger.write(decide)
@@ -31,8 +34,6 @@ async def reshape(request: Request) -> Reply:
         raise Fault(400, f"malformed reshaper data: {error}") from None
     except InventoryInUse as error:
         raise Fault(409, f"update conflict: {error}", faults.INVENTORY_IN_USE) from None
-    except ClaimRefused as error:
-        raise refusal(error) from None
     return NO_CONTENT
 
 
