@@ -18,6 +18,8 @@ COMMANDS = {
     "history": "Show the journal of reshapes and repairs.",
     "undo": "Reverse a heal run.",
     "holds": "List or lift the holds that keep consumers from being healed.",
+    "explain": "Say why a request fits nowhere, and what would make it fit.",
+    "capacity": "Say how many more of a request fit.",
     "instance": "Create, list, show and delete guests.",
     "group": "Create, list, change and delete placement groups.",
     "flavor": "Create, list and delete flavors.",
