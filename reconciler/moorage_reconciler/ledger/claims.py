@@ -1,10 +1,11 @@
-"""Writing allocations: the only place where capacity is checked."""
+"""Writing allocations: the only place where capacity and strict groups are checked."""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.groups import check_group
 from moorage_reconciler.model.consumer import CONSUMERS, Allocation, Consumer
 from moorage_reconciler.model.errors import Conflict
 from moorage_reconciler.model.provider import PROVIDERS, Provider
@@ -48,8 +49,10 @@ def write_claims(
         for row in claim.allocations:
             if row.provider not in before:
                 before[row.provider] = _provider_of(draft, row)
+    replaced: dict[str, Consumer | None] = {}
     for claim in claims:
         old = draft.get(CONSUMERS, claim.uuid)
+        replaced.setdefault(claim.uuid, old)
         # As in Placement, a write advances each provider it names, once; a release names them all.
         named = {row.provider for row in claim.allocations or (old.allocations if old else ())}
         if claim.allocations or old:
@@ -59,6 +62,8 @@ def write_claims(
     for claim in claims:
         for row in claim.allocations:
             _check(row, before[row.provider], _provider_of(draft, row), observed)
+        if claim.allocations and not observed:
+            check_group(draft, replaced[claim.uuid], claim)
 
 
 def release(draft: Draft, uuid: str) -> None:

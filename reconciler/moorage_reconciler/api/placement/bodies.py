@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from moorage_reconciler.api.placement.faults import Fault
-from moorage_reconciler.api.placement.validation import Schema, children
+from moorage_reconciler.api.placement.validation import Schema
 
 MAX_BODY_BYTES = 4 << 20
 MAX_JSON_DEPTH = 32
@@ -35,9 +35,20 @@ def check_document(document: Any, schema: Schema) -> None:
 def _check_depth(document: Any) -> None:
     level = [document]
     for _ in range(MAX_JSON_DEPTH):
-        level = children(level)
+        level = _children(level)
     if any(type(value) in (dict, list) for value in level):
         raise _too_deep()
+
+
+def _children(values: list[Any]) -> list[Any]:
+    """The next level down in a decoded document."""
+    found: list[Any] = []
+    for value in values:
+        if type(value) is dict:
+            found += value.values()
+        elif type(value) is list:
+            found += value
+    return found
 
 
 def _too_deep() -> Fault:

@@ -9,12 +9,15 @@ import uuid
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import msgspec
+
 Document = dict[str, Any]
 Predicate = Callable[[Any], object]
 
 _CANONICAL_UUID = re.compile("[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # jsonschema gathers and prints every error, which for a large document stalls the server.
 _MOST_VALUES_TO_WORD = 300
+_MOST_BYTES_TO_WORD = 32 << 10
 
 
 def canonical_uuid(text: str) -> str | None:
@@ -95,7 +98,7 @@ class Schema:
 
     def complaint(self, value: Any) -> str:
         """Why the value is not accepted."""
-        if _count(value, _MOST_VALUES_TO_WORD) > _MOST_VALUES_TO_WORD:
+        if _is_large(value):
             return self._locate(value, "instance")
         import jsonschema
 
@@ -153,20 +156,6 @@ class Schema:
         return f"Failed validating {keyword!r}: {self.source[keyword]!r} on {path}"
 
 
-def children(values: Iterable[Any]) -> list[Any]:
-    """The next level down in a decoded document."""
-    found: list[Any] = []
-    for value in values:
-        if type(value) is dict:
-            found += value.values()
-        elif type(value) is list:
-            found += value
-    return found
-
-
-def _count(value: Any, enough: int) -> int:
-    level, count = [value], 1
-    while level and count <= enough:
-        level = children(level)
-        count += len(level)
-    return count
+def _is_large(value: Any) -> bool:
+    text = msgspec.json.encode(value)
+    return len(text) > _MOST_BYTES_TO_WORD or text.count(b",") >= _MOST_VALUES_TO_WORD
