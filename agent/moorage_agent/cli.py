@@ -4,11 +4,12 @@ It uses argparse because typer loads pydantic, which would be a fifth of an idle
 """
 
 import io
+import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from moorage_common.command import run_command
 
@@ -31,13 +32,33 @@ def run(options: Namespace) -> None:
 
     stay_small(with_libvirt=not options.no_libvirt)
     from moorage_agent.daemon import run_forever, run_once
-    from moorage_common.local import default_state_dir
     from moorage_common.logs import configure_logging
 
-    settings = _settings(options)
-    state_dir = options.state_dir or default_state_dir() / "agent"
     configure_logging()
-    (run_once if options.once else run_forever)(settings, options.url, state_dir)
+    if options.once:
+        run_once(_settings(options), *_reconciler(options))
+    else:
+        run_forever(lambda: _settings(options), *_reconciler(options))
+
+
+def rotate(options: Namespace) -> None:
+    from moorage_agent.credential import Credential
+
+    Credential(*_reconciler(options)).rotate()
+    print("Rotated this host's credential.")
+
+
+def _reconciler(options: Namespace) -> tuple[str | None, Path]:
+    from moorage_common.local import default_state_dir
+    from moorage_common.trust import ALLOW_PLAIN_HTTP, CA_FILE
+
+    for variable, value in (
+        (CA_FILE, options.ca_file),
+        (ALLOW_PLAIN_HTTP, options.allow_plain_http),
+    ):
+        if value:
+            os.environ[variable] = str(value)
+    return options.url, options.state_dir or default_state_dir() / "agent"
 
 
 def snapshot(options: Namespace) -> None:
@@ -61,47 +82,78 @@ def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         PROGRAM,
         description="Discover this hypervisor's hardware and guests, and report them.",
-        allow_abbrev=False,
+        **_with_examples("discover", "run --url https://control.example:8778"),
     )
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
 
-    def command(action: Callable[[Namespace], None], summary: str) -> ArgumentParser:
+    def command(
+        action: Callable[[Namespace], None], summary: str, *examples: str
+    ) -> ArgumentParser:
         added = commands.add_parser(
-            action.__name__, help=summary, description=summary, allow_abbrev=False
+            action.__name__, help=summary, description=summary, **_with_examples(*examples)
         )
         added.set_defaults(action=action)
-        added.add_argument(
-            "--root", type=Path, default=Path("/"), metavar="DIR", help="read an unpacked capture"
-        )
         return added
 
-    add = _with_scan_options(command(discover, "print this host's provider tree and guests"))
-    add("--json", action="store_true", help="print JSON")
-
-    add = _with_scan_options(command(run, "keep the reconciler up to date"))
-    add("--once", action="store_true", help="exit when the reconciler has applied one scan")
-    add("--url", help="the reconciler (default: MOORAGE_URL); the token is MOORAGE_TOKEN")
-    add(
-        "--state-dir",
-        type=Path,
-        metavar="DIR",
-        help="where the host's ID is kept (default: ~/.local/state/moorage/agent)",
+    added = command(
+        discover,
+        "print this host's provider tree and guests",
+        "discover",
+        "discover --root capture/ --json",
     )
+    _add_scan_options(added)
+    added.add_argument("--json", action="store_true", help="print JSON")
 
-    add = command(snapshot, "capture the hardware, without serials or MACs").add_argument
-    add("file", type=Path, metavar="FILE", help="the .tar.gz to write")
+    added = command(run, "keep the reconciler up to date", "run --url https://control.example:8778")
+    added.add_argument("--once", action="store_true", help="exit when one scan has been applied")
+    _add_reconciler_options(added)
+    _add_scan_options(added)
+
+    added = command(
+        rotate, "replace this host's credential", "rotate --url https://control.example:8778"
+    )
+    _add_reconciler_options(added)
+
+    added = command(
+        snapshot, "capture the hardware, without serials or MACs", "snapshot host.tar.gz"
+    )
+    added.add_argument("file", type=Path, metavar="FILE", help="the .tar.gz to write")
+    _add_root_option(added)
     return parser
 
 
-def _with_scan_options(parser: ArgumentParser) -> Callable[..., object]:
-    """Returns the way to add more."""
+def _with_examples(*examples: str) -> dict[str, Any]:
+    epilog = "examples:\n" + "\n".join(f"  {PROGRAM} {each}" for each in examples)
+    return {"epilog": epilog, "formatter_class": RawDescriptionHelpFormatter, "allow_abbrev": False}
+
+
+def _add_root_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--root", type=Path, default=Path("/"), metavar="DIR", help="read an unpacked capture"
+    )
+
+
+def _add_scan_options(parser: ArgumentParser) -> None:
+    _add_root_option(parser)
     libvirt = parser.add_mutually_exclusive_group()
     libvirt.add_argument("--libvirt-uri", metavar="URI", help="default: qemu:///system")
     libvirt.add_argument("--no-libvirt", action="store_true", help="leave the guests unknown")
     parser.add_argument("--name", metavar="HOST", help="the host's name (default: its hostname)")
     parser.add_argument("--config", type=Path, metavar="FILE", help="an agent.toml")
-    return parser.add_argument
+
+
+def _add_reconciler_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--url", metavar="URL[,URL]", help="default: MOORAGE_URL; a join token is MOORAGE_TOKEN")
+    add("--ca-file", metavar="FILE", help="verify the reconciler with this CA")
+    add("--allow-plain-http", action="store_true", help="allow http:// beyond loopback")
+    add(
+        "--state-dir",
+        type=Path,
+        metavar="DIR",
+        help="holds the host's ID and credential (default: ~/.local/state/moorage/agent)",
+    )
 
 
 def main() -> None:

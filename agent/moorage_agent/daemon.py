@@ -3,13 +3,13 @@
 import contextlib
 import random
 import signal
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import structlog
 
+from moorage_agent.credential import Credential
 from moorage_agent.discovery.udev import watch_devices
 from moorage_agent.footprint import release_free_memory
 from moorage_agent.gaps import Unreadable
@@ -17,15 +17,14 @@ from moorage_agent.identity import hold_host_id
 from moorage_agent.scan import Scan, Scanner
 from moorage_agent.settings import Settings
 from moorage_agent.sync import Backoff, Reporter, asked_delay, explain, may_pass
-from moorage_common.client import Client
+from moorage_agent.wakeup import Wakeup
 from moorage_common.durations import parse_duration
 from moorage_common.errors import MoorageError
+from moorage_common.systemd import notify, notify_reloading
 from moorage_common.wire.sync import digest
 
 log = structlog.get_logger()
 
-_QUIET_SECONDS = 0.2
-_LONGEST_DEBOUNCE_SECONDS = 1.0
 _ONCE_RETRY_SECONDS = 5.0
 _ONCE_LONGEST_WAIT_SECONDS = 60.0
 
@@ -34,30 +33,14 @@ class _Stop(BaseException):
     """Raised wherever the main thread is. Nothing that the agent does can be left half done."""
 
 
-class Wakeup:
-    """Turns a burst of events into one scan."""
-
-    def __init__(self) -> None:
-        self._event = threading.Event()
-
-    def ring(self) -> None:
-        self._event.set()
-
-    def wait(self, seconds: float) -> None:
-        """Return when the time is up, or when events have come and then paused."""
-        if not self._event.wait(seconds):
-            return
-        latest = time.monotonic() + _LONGEST_DEBOUNCE_SECONDS
-        while True:
-            self._event.clear()
-            left = latest - time.monotonic()
-            if left <= 0 or not self._event.wait(min(_QUIET_SECONDS, left)):
-                return
-
-
 def run_once(settings: Settings, url: str | None, state_dir: Path) -> None:
-    with Client(url) as client, hold_host_id(state_dir) as host_id, Scanner(settings) as scanner:
-        reporter = Reporter(client, settings, host_id)
+    credential = Credential(url, state_dir)
+    with (
+        credential.client() as client,
+        hold_host_id(state_dir) as host_id,
+        Scanner(settings) as scanner,
+    ):
+        reporter = Reporter(client, settings, host_id, credential)
         backoff, started = Backoff(0.25, 2), time.monotonic()
         while True:
             try:
@@ -72,45 +55,76 @@ def run_once(settings: Settings, url: str | None, state_dir: Path) -> None:
                 time.sleep(delay)
 
 
-def run_forever(settings: Settings, url: str | None, state_dir: Path) -> None:
-    wakeup = Wakeup()
-    with (
-        _until_signalled(),
-        hold_host_id(state_dir) as host_id,
-        Scanner(settings, changed=wakeup.ring) as scanner,
-        Client(url) as client,
-    ):
+def run_forever(load: Callable[[], Settings], url: str | None, state_dir: Path) -> None:
+    """`load` reads the configuration: at the start, and again on each SIGHUP."""
+    settings, wakeup, credential = load(), Wakeup(), Credential(url, state_dir)
+    signal.signal(signal.SIGHUP, lambda *_: wakeup.ask_to_reload())
+    with _until_signalled(), hold_host_id(state_dir) as host_id, credential.client() as client:
         log.info("agent started", host=settings.name, host_id=host_id, url=client.url)
+        structlog.contextvars.bind_contextvars(host=settings.name)
         try:
             watch_devices(wakeup.ring)
         except Unreadable as error:
             log.warning("hardware changes will wait for the timer", reason=str(error))
-        interval = parse_duration(settings.config.interval)
-        _keep_reporting(Reporter(client, settings, host_id), scanner, wakeup, interval)
+        while True:
+            with Scanner(settings, changed=wakeup.ring) as scanner:
+                rounds = _Rounds(Reporter(client, settings, host_id, credential), scanner, wakeup)
+                settings = _until_reconfigured(rounds, settings, load)
+    notify("STOPPING=1")
     log.info("agent stopped")
 
 
-def _keep_reporting(reporter: Reporter, scanner: Scanner, wakeup: Wakeup, interval: float) -> None:
-    narrator = _Narrator()
-    reconciler_away, refused, libvirt_away = Backoff(0.5, 30), Backoff(10, 120), Backoff(1, 30)
-    while True:
+class _Rounds:
+    """Scan, report, wait."""
+
+    def __init__(self, reporter: Reporter, scanner: Scanner, wakeup: Wakeup) -> None:
+        self._reporter = reporter
+        self._scanner = scanner
+        self._wakeup = wakeup
+        self._narrator = _Narrator()
+        self._reconciler_away = Backoff(0.5, 30)
+        self._refused = Backoff(10, 120)
+        self._libvirt_away = Backoff(1, 30)
+
+    def until_reload(self, interval: float) -> None:
+        while not self._wakeup.take_reload():
+            self._round(interval)
+
+    def _round(self, interval: float) -> None:
         try:
-            narrator.applied(*reporter.report(scanner.scan))
+            self._narrator.applied(*self._reporter.report(self._scanner.scan))
         except MoorageError as error:
-            backoff = reconciler_away if may_pass(error) else refused
+            backoff = self._reconciler_away if may_pass(error) else self._refused
             delay = max(backoff.delay(), asked_delay(error))
-            narrator.failed(error, delay)
-            time.sleep(delay)  # Events do not cut this short, or a busy host would not back off.
-            continue
-        reconciler_away.reset()
-        refused.reset()
-        delay = interval * random.uniform(0.8, 1)
-        if scanner.waiting_for_libvirt:
-            delay = min(delay, libvirt_away.delay())
-        else:
-            libvirt_away.reset()
+            self._narrator.failed(error, delay)
+            self._wakeup.back_off(delay)
+            return
+        self._reconciler_away.reset()
+        self._refused.reset()
         release_free_memory()
-        wakeup.wait(delay)
+        delay = interval * random.uniform(0.8, 1)
+        if self._scanner.waiting_for_libvirt:
+            delay = min(delay, self._libvirt_away.delay())
+        else:
+            self._libvirt_away.reset()
+        self._wakeup.wait(delay)
+
+
+def _until_reconfigured(
+    rounds: _Rounds, settings: Settings, load: Callable[[], Settings]
+) -> Settings:
+    while True:
+        # Ready does not wait for the reconciler: a hypervisor must boot while that is away.
+        notify("READY=1")
+        rounds.until_reload(parse_duration(settings.config.interval))
+        notify_reloading()
+        try:
+            reloaded = load()
+        except MoorageError as error:
+            log.error("kept the old configuration", cause=str(error))
+        else:
+            log.info("reloaded the configuration")
+            return reloaded
 
 
 @contextlib.contextmanager
@@ -149,9 +163,11 @@ class _Narrator:
         if (digests, remarks) != (self._digests, self._said):
             providers, domains = len(scan.tree.providers), len(scan.domains.domains)
             log.info("scan applied", providers=providers, domains=domains)
+            notify(f"STATUS=reporting {providers} providers and {domains} domains")
         self._digests, self._said = digests, remarks
 
     def failed(self, error: MoorageError, delay: float) -> None:
         self._digests = None
         say = log.warning if may_pass(error) else log.error
+        notify(f"STATUS={explain(error)}")
         say(explain(error), retry_in=f"{delay:.1f}s")

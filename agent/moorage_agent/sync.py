@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
+from moorage_agent.credential import Credential
 from moorage_agent.identity import boot_id, machine_mark
 from moorage_agent.scan import Scan
 from moorage_agent.settings import Settings
@@ -37,7 +38,10 @@ class Backoff:
 
 
 class Reporter:
-    def __init__(self, client: Client, settings: Settings, host_id: str) -> None:
+    def __init__(
+        self, client: Client, settings: Settings, host_id: str, credential: Credential
+    ) -> None:
+        self._credential = credential
         self._client = client
         self._scans = 0
         self._ticket: str | None = None
@@ -82,11 +86,19 @@ class Reporter:
     def _send(self, report: Report | None) -> SyncResponse:
         request = structs.replace(self._request, report=report)
         self._ticket = None
-        answer = self._client.call(
-            "POST", SYNC_PATH, SyncResponse, body=request, timeout=_ANSWER_SECONDS
-        )
+        try:
+            answer = self._post(request)
+        except ApiError as error:
+            if error.status != 401 or not self._credential.renew(request.host_id, request.name):
+                raise
+            answer = self._post(request)
         self._ticket, self._ticket_time = answer.ticket, time.monotonic()
         return answer
+
+    def _post(self, request: SyncRequest) -> SyncResponse:
+        return self._client.call(
+            "POST", SYNC_PATH, SyncResponse, body=request, timeout=_ANSWER_SECONDS
+        )
 
 
 class NotApplied(MoorageError):
@@ -109,5 +121,5 @@ def asked_delay(error: MoorageError) -> float:
 def explain(error: MoorageError) -> str:
     if not isinstance(error, ApiError):
         return str(error)
-    hint = "; set MOORAGE_TOKEN to a token that may sync" if error.status in (401, 403) else ""
+    hint = "; set MOORAGE_TOKEN to a token from `moorage token join`" if error.status == 401 else ""
     return f"the reconciler refused the report ({error.status}): {error}{hint}"

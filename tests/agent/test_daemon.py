@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from moorage_agent.daemon import Wakeup
 from moorage_agent.sync import Backoff
+from moorage_agent.wakeup import Wakeup
 from tests.agent.harness import daemon, scan, write_config
 from tests.support.libvirtd import Libvirtd
 from tests.support.waiting import until

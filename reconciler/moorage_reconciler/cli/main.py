@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from moorage_common.command import add_trust_options, run_command
+from moorage_common.command import run_command
+from moorage_reconciler.cli.trust import add_trust_options
 
 COMMANDS = {
     "up": "Run a reconciler and an agent for this machine.",
