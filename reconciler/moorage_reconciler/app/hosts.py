@@ -1,10 +1,20 @@
 """Wiring for hosts."""
 
+from moorage_reconciler.api.v1.hosts import HostRoutes
 from moorage_reconciler.api.v1.sync import SyncRoutes
 from moorage_reconciler.app.parts import Parts
+from moorage_reconciler.jobs.periodic import Job
+from moorage_reconciler.services.hosts import HostService
 from moorage_reconciler.services.sync import SyncService
+from moorage_reconciler.services.tree import TreeReader
+
+_SWEEP_SECONDS = 10.0
 
 
 def add_hosts(parts: Parts) -> None:
     sync = SyncService(parts.ledger, parts.evidence, parts.witnesses)
-    parts.routes.append(SyncRoutes(sync))
+    service = HostService(parts.ledger, parts.evidence, sync)
+    reader = TreeReader(parts.ledger, parts.evidence, sync)
+    parts.routes += [SyncRoutes(sync), HostRoutes(service, reader)]
+    parts.jobs.append(Job("vanished devices", lambda: _SWEEP_SECONDS, service.sweep))
+    parts.metrics.append(reader.metrics)

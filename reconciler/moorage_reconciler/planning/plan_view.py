@@ -32,6 +32,10 @@ def view_plan(plan: Plan, fleet: FleetView) -> PlanView:
     )
 
 
+def holdings_of(consumer: Consumer, fleet: FleetView) -> Holdings:
+    return _Side({}, fleet).holdings(consumer) or {}
+
+
 class _Side:
     def __init__(self, names: dict[str, str], fleet: FleetView) -> None:
         self._names = names

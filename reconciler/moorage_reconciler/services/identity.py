@@ -36,7 +36,7 @@ _NOVA_ROOTS = Index(
 
 def is_witness(fleet: FleetView, agent: SyncRequest) -> bool:
     """On a hypervisor whose root nova-compute owns, an agent only says what domains it sees."""
-    if agent.witness or fleet.get(HOSTS, agent.host_id):
+    if agent.witness or fleet.get(HOSTS, agent.host_id) is not None:
         return agent.witness
     roots = fleet.find(_NOVA_ROOTS, agent.name.partition(".")[0])
     return any(not fleet.find(HOSTS_BY_ROOT, root.uuid) for root in roots)

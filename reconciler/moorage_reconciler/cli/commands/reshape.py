@@ -1,0 +1,109 @@
+"""`moorage reshape`."""
+
+import codecs
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from moorage_common.client import Client, segment
+from moorage_common.errors import MoorageError
+from moorage_common.wire.hosts import HostView, ReshapePreview, ReshapeQuestion
+from moorage_reconciler.cli.options import Json, Url, examples, new_app
+from moorage_reconciler.cli.output import print_json, say
+from moorage_reconciler.cli.plans import print_plan
+
+app = new_app()
+
+
+@app.command(
+    epilog=examples(
+        "moorage reshape --dry-run h1 --config new-agent.toml",
+        "ssh h1 moorage-agent discover --json --config new.toml | moorage reshape h1 --from -",
+    )
+)
+def reshape(
+    host: Annotated[str, typer.Argument(metavar="HOST", help="A host's name or ID.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Always so: only the agent's report reshapes.")
+    ] = False,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The new agent.toml.")] = None,
+    root: Annotated[Path | None, typer.Option(metavar="DIR", help="An unpacked capture.")] = None,
+    libvirt_uri: Annotated[
+        str | None, typer.Option(metavar="URI", help="Where libvirt is.")
+    ] = None,
+    no_libvirt: Annotated[bool, typer.Option("--no-libvirt", help="Do not ask libvirt.")] = False,
+    source: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="FILE",
+            help="The output of `moorage-agent discover --json` on the host; - reads stdin.",
+        ),
+    ] = None,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Preview what a new agent configuration would do to a host's tree and allocations.
+
+    Without --from, discovery runs on this machine.
+    """
+    given = {"--config": config, "--root": root, "--libvirt-uri": libvirt_uri}
+    options = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+    options += ["--no-libvirt"] if no_libvirt else []
+    if source is not None and options:
+        raise typer.BadParameter("--from takes the place of discovery, and of its options")
+    with Client(url) as client:
+        known = client.call("GET", f"/v1/hosts/{segment(host)}", HostView)
+        question = _read(source) if source else _discover([f"--name={known.name}", *options])
+        path = f"/v1/hosts/{known.id}/reshape-preview"
+        preview = client.call("POST", path, ReshapePreview, body=question)
+    if json:
+        print_json(preview)
+    else:
+        _print_preview(preview, root or "this machine" if source is None else None)
+
+
+def _discover(options: list[str]) -> ReshapeQuestion:
+    # The reconciler never imports the agent, and -P keeps the working directory off its path.
+    command = [sys.executable, "-P", "-m", "moorage_agent", "discover", "--json", *options]
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    if done.returncode:
+        raise typer.Exit(done.returncode if done.returncode > 0 else 1)  # It has said why.
+    return _decode(done.stdout, "discovery's output")
+
+
+def _read(source: str) -> ReshapeQuestion:
+    if source == "-":
+        return _decode(sys.stdin.buffer.read(), "the input")
+    return _decode(Path(source).read_bytes(), source)
+
+
+def _decode(content: bytes, what: str) -> ReshapeQuestion:
+    try:
+        return msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=ReshapeQuestion)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        expected = "what `moorage-agent discover --json` prints"
+        raise MoorageError(f"{what} is not {expected}: {error}") from error
+
+
+def _print_preview(preview: ReshapePreview, discovered_on: object) -> None:
+    if discovered_on:
+        say(f"Comparing {preview.name} with the hardware of {discovered_on}.")
+    if preview.blocked:
+        say(f"The reshape of {preview.name} would be blocked: {preview.blocked}", "red")
+    print_plan(preview.plan)
+    for excess in preview.over_capacity:
+        say(f"! {excess}", "yellow")
+    for source, reasons in preview.incomplete.items():
+        if source not in ("domains", "disks"):
+            say(f"! {source} incomplete, so it stays as it is: {'; '.join(reasons)}", "yellow")
+    for note in preview.notes:
+        say(f"note: {note}")
+    if preview.plan.providers or preview.plan.consumers:
+        say("Nothing was changed. The reshape happens when the agent reports this configuration.")
+    elif not preview.blocked:
+        say(f"The tree of {preview.name} would stay as it is.")

@@ -1,0 +1,126 @@
+"""Printing provider trees and the state of their hosts."""
+
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import asdict
+from rich.text import Text
+
+from moorage_common.client import Client
+from moorage_common.durations import format_duration
+from moorage_common.wire.hosts import GuestView, HostView, ProviderView, TreePage, TreeView
+from moorage_reconciler.cli.output import console, printable, say, usage_bar
+from moorage_reconciler.cli.plans import holding_lines, inventory_terms
+
+_LEADING_CLASSES = ("VCPU", "PCPU", "MEMORY_MB", "DISK_GB")
+_TRAITS_WIDTH = 80
+
+
+def fetch_trees(client: Client, host: str | None = None) -> Iterator[TreeView]:
+    after = None
+    while True:
+        page = client.call("GET", "/v1/trees", TreePage, params={"host": host, "after": after})
+        yield from page.trees
+        if (after := page.next) is None:
+            return
+
+
+def print_trees(client: Client, host: str | None = None) -> None:
+    """Every tree, or one host's with its pool."""
+    printed = False
+    for tree in fetch_trees(client, host):
+        print_lines([*([Text()] if printed else []), *_tree_lines(tree)])
+        printed = True
+    if not printed:
+        say("There are no providers yet. Start an agent: moorage-agent run")
+
+
+def print_lines(lines: Iterable[Text]) -> None:
+    if sys.stdout.isatty():
+        console().print(Text("\n").join(lines), soft_wrap=True)
+    else:  # A large fleet is a million lines, and rich takes far longer over each.
+        print("\n".join(line.plain for line in lines))
+
+
+def freshness(host: HostView) -> str:
+    if host.seconds_since_report is None:
+        return "no report since the reconciler started"
+    age = format_duration(host.seconds_since_report)
+    return f"silent for {age}" if host.freshness == "silent" else f"reported {age} ago"
+
+
+def location(host: HostView) -> str:
+    levels = asdict(host.topology).items()
+    return ", ".join(f"{level} {name}" for level, name in levels if name is not None)
+
+
+def troubles(host: HostView) -> Iterator[str]:
+    if host.disabled:
+        yield "disabled" + (f": {host.disabled_reason}" if host.disabled_reason else "")
+    if host.blocked:
+        yield f"reshape blocked: {host.blocked}"
+    for name in host.vanished:
+        yield f"{name} has hardware that vanished but is still allocated"
+    for source, reasons in host.incomplete.items():
+        what = "guests are unknown on this host" if source == "domains" else f"{source} incomplete"
+        yield ": ".join(filter(None, [what, "; ".join(reasons)]))
+
+
+def line(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _tree_lines(tree: TreeView) -> Iterator[Text]:
+    host = tree.host
+    if host:
+        about = filter(None, [f"{host.layout} layout", location(host), freshness(host)])
+    else:
+        shares = "MISC_SHARES_VIA_AGGREGATE" in tree.providers[0].traits
+        about = filter(None, ["shared" if shares else "not managed by an agent"])
+    yield Text.assemble(line(tree.name, "bold"), line(f"  ({', '.join(about)})"))
+    children: dict[str | None, list[ProviderView]] = {}
+    for provider in tree.providers:
+        children.setdefault(provider.parent, []).append(provider)
+    yield from _provider_lines(tree.providers[0], children, "")
+    if host:
+        yield from _guest_lines(tree.guests, host)
+        yield from (line(f"! {each}", "yellow") for each in troubles(host))
+        yield from (line(f"note: {each}") for each in host.notes)
+    yield from (line(f"! {each.message}", "red") for each in tree.clashes)
+
+
+def _provider_lines(
+    provider: ProviderView, children: dict[str | None, list[ProviderView]], indent: str
+) -> Iterator[Text]:
+    below = children.get(provider.name, [])
+    margin = indent + ("|  " if below else "   ")
+    width = max(map(len, provider.usage), default=0)
+    for name in sorted(provider.usage, key=_class_order):
+        usage = provider.usage[name]
+        terms = ["vanished"] if name in provider.vanished else []
+        terms += inventory_terms(provider.inventories[name])
+        after = f"  ({', '.join(terms)})" if terms else ""
+        yield Text.assemble(
+            f"{margin}{name:<{width}} ", usage_bar(usage.used, usage.capacity), after
+        )
+    for traits in textwrap.wrap(" ".join(provider.traits), _TRAITS_WIDTH, break_long_words=False):
+        yield Text.assemble(margin, (traits, "dim"))
+    for child in below:
+        is_last = child is below[-1]
+        yield Text.assemble(indent, "`- " if is_last else "|- ", line(child.name, "bold"))
+        yield from _provider_lines(child, children, indent + ("   " if is_last else "|  "))
+
+
+def _class_order(name: str) -> tuple[int, str]:
+    return (*_LEADING_CLASSES, name).index(name), name
+
+
+def _guest_lines(guests: tuple[GuestView, ...], host: HostView) -> Iterator[Text]:
+    yield line(f"Guests: {'unknown' if host.guests is None else host.guests}")
+    for guest in sorted(guests, key=lambda each: (each.name is None, each.name or "")):
+        state = guest.state or ("domain unknown" if host.guests is None else "no domain")
+        held = "; ".join(holding_lines(guest.allocations)) or "no allocation"
+        agrees = guest.state and guest.allocations
+        words = filter(None, [guest.name, guest.uuid, state, held])
+        yield line("  " + "  ".join(words), "" if agrees else "yellow")

@@ -1,0 +1,78 @@
+"""The commands, against a real reconciler and the real agent on a made-up machine."""
+
+import json
+
+import pytest
+
+from tests.support.ledgers import uuid_of
+from tests.support.server import Server, run
+from tests.support.sysfs import FakeHost
+
+NAME = "[red]h1"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("hosts")
+    with Server(directory) as started:
+        started.machine = FakeHost(directory / "machine").two_nodes()
+        started.machine.nic("0000:41:00.0", vfs=4, node=0)
+        assert report(started, NAME, "first").returncode == 0
+        found = started.http.get("/resource_providers", params={"name": f"{NAME}-numa1"})
+        node = found.json()["resource_providers"][0]["uuid"]
+        claim = {"project_id": "p", "user_id": "u", "consumer_type": "INSTANCE"}
+        claim |= {"allocations": {node: {"resources": {"VCPU": 2}}}, "consumer_generation": None}
+        started.http.put(f"/allocations/{uuid_of('vm')}", json=claim).raise_for_status()
+        started.http.post("/resource_providers", json={"name": "by-hand"}).raise_for_status()
+        yield started
+
+
+def report(server, name, state):
+    where = ["--root", server.machine, "--state-dir", server.directory / state, "--name", name]
+    return run("moorage-agent", "run", "--once", "--no-libvirt", *where, env=server.env)
+
+
+def test_tree_shows_usage_traits_guests_and_unmanaged_trees(server):
+    shown = server.moorage("tree").stdout
+    for expected in (f"{NAME}-numa1", "[#####.....] 2/4", "HW_NIC_SRIOV", uuid_of("vm"), " ago"):
+        assert expected in shown
+    assert "guests are unknown on this host" in shown
+    assert "by-hand  (not managed by an agent)" in shown
+
+
+def test_trees_come_in_pages(server):
+    first = server.http.get("/v1/trees", params={"limit": 1}).json()
+    second = server.http.get("/v1/trees", params={"limit": 1, "after": first["next"]}).json()
+    assert [page["trees"][0]["name"] for page in (first, second)] == [NAME, "by-hand"]
+    assert second["next"] is None
+
+
+def test_a_misspelt_host_gets_a_suggestion(server):
+    done = server.moorage("tree", "[red]h2")
+    assert done.returncode == 1 and f"did you mean '{NAME}'" in done.stderr
+
+
+def test_hosts_lists_what_operators_did_and_who_was_refused(server):
+    assert report(server, NAME, "second").returncode == 1
+    server.moorage("hosts", "disable", NAME, "--reason", "new fans")
+    server.moorage("hosts", "set", NAME, "--rack", "r7")
+    shown = server.moorage("hosts").stdout
+    for expected in ("2/8", "disabled: new fans", "rack r7", "moorage hosts replace"):
+        assert expected in shown
+    assert not json.loads(server.moorage("hosts", "--json", "enable", NAME).stdout)["disabled"]
+    assert server.moorage("hosts", "dismiss", NAME).returncode == 0
+    assert "rack r7" in server.moorage("hosts", "show", NAME).stdout
+
+
+def test_previews_change_nothing(server, tmp_path):
+    before = server.http.get("/resource_providers").json()
+    (tmp_path / "flat.toml").write_text('layout = "flat"\n')
+    options = ["--config", tmp_path / "flat.toml", "--root", server.machine, "--no-libvirt"]
+    diff = server.moorage("reshape", "--dry-run", NAME, *options).stdout
+    assert f"- provider {NAME}-numa1" in diff and f"+ {NAME}: VCPU 2" in diff
+    discovered = run("moorage-agent", "discover", "--json", *options).stdout
+    assert server.moorage("reshape", NAME, "--from", "-", input=discovered).stdout in diff
+    refused = server.moorage("reshape", NAME, "--from", "-", input="{}")
+    assert refused.returncode == 1 and "discover --json" in refused.stderr
+    assert f"Would release {uuid_of('vm')}" in server.moorage("hosts", "retire", NAME).stdout
+    assert server.http.get("/resource_providers").json() == before
