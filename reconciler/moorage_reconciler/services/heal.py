@@ -66,7 +66,7 @@ class Healer:
         async with self._runs.next() as run:
             policy, scope = self._policy(request, report_only), self._scope(request)
             fleet, evidence = ledger.fleet.snapshot(), self._evidence.snapshot()
-            plan = await ledger.run(
+            plan = await self._runs.think(
                 plan_heal(
                     fleet, evidence, self._memory, policy, ledger.clock(), scope, self._runs.checked
                 )
@@ -77,8 +77,8 @@ class Healer:
                     findings = await self._repair(plan, run, who)
                     fleet = ledger.fleet.snapshot()
                 notes = [*notes, *_what_next(findings, run)]
-            findings = findings + await ledger.run(host_findings(plan, fleet))
-            return await ledger.run(
+            findings = findings + await self._runs.think(host_findings(plan, fleet))
+            return await self._runs.think(
                 report(
                     run,
                     findings,

@@ -2,16 +2,23 @@
 
 import asyncio
 import contextlib
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TypeVar
 
 from moorage_common.wire.heal import HealProgress
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Conflict, Invalid, Unavailable
+from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.planning.findings import Finding
 from moorage_reconciler.planning.findings_report import run_id
 
+T = TypeVar("T")
+
+_SLICE_SECONDS = 0.002
+_REST_SECONDS = 0.008
 # A claim that arrives meanwhile waits behind at most this many.
 _REPAIRS_PER_COMMIT = 16
 
@@ -36,6 +43,22 @@ class Runs:
 
     def checked(self, done: int, total: int) -> None:
         self.progress = HealProgress("checking", done, total)
+
+    async def think(self, steps: Steps[T]) -> T:
+        """Drive long work. No one waits on a heal as on a claim, so it rests while others write."""
+        commits, resumed = self._ledger.commits, time.perf_counter()
+        while True:
+            try:
+                next(steps)
+            except StopIteration as done:
+                result: T = done.value
+                return result
+            if time.perf_counter() - resumed > _SLICE_SECONDS:
+                await self._ledger.pause()
+                if self._ledger.commits != commits:
+                    commits = self._ledger.commits
+                    await asyncio.sleep(_REST_SECONDS)
+                resumed = time.perf_counter()
 
     async def write(
         self, run: str, groups: Sequence[Sequence[Finding]], repair: Repair

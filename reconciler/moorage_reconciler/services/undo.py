@@ -30,7 +30,7 @@ class Undoer:
             entries, cut = await Journal(self._ledger).entries_of(undone)
             fleet = self._ledger.fleet.snapshot()
             consumer, provider = fleet.records(CONSUMERS).get, fleet.records(PROVIDERS).get
-            groups = await self._ledger.run(plan_undo(entries, consumer, provider))
+            groups = await self._runs.think(plan_undo(entries, consumer, provider))
             findings = [finding for group in groups for finding in group]
             if request.apply:
                 restore = functools.partial(_restore, run=run, undone=undone, who=who)
@@ -44,7 +44,7 @@ class Undoer:
                 )
                 findings.append(Finding("undo", reason, standing="incomplete"))
             hosts = {host for entry in entries for host in entry.hosts}
-            return await self._ledger.run(
+            return await self._runs.think(
                 report(
                     run,
                     findings,
