@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from moorage_common.wire.heal import UndoRequest
-from moorage_reconciler.ledger.claims import release
-from moorage_reconciler.model.consumer import CONSUMERS
+from moorage_reconciler.ledger.claims import release, write_claims
+from moorage_reconciler.model.consumer import CONSUMERS, Allocation
+from moorage_reconciler.model.host import HOSTS
 from tests.simulation import invariants
 from tests.simulation.world import PF, Guest
 from tests.support.agents import domain, vf_address
@@ -92,7 +93,7 @@ async def migrate(sim):
     if announced and not await sim.claim(guest, moved, target):
         return
     guest.vouched = announced
-    succeeds, leaves_definition = announced or sim.rng.random() < 0.8, sim.rng.random() < 0.3
+    succeeds, leaves_definition = announced or sim.rng.random() < 0.7, sim.rng.random() < 0.3
 
     def end():
         del target.defined[guest.uuid], source.defined[guest.uuid]
@@ -104,10 +105,12 @@ async def migrate(sim):
     target.defined[guest.uuid] = replace(moved, state="paused", migration="incoming")
     if sim.rng.random() < 0.3:
         target.link = "down"
+    elif sim.rng.random() < 0.3:
+        source.link = "down"
     if not announced and sim.rng.random() < 0.5:
         end()
     else:
-        sim.soon(guest, end)
+        sim.soon(guest, end, within=200 if announced else 900)
 
 
 async def run_twice(sim):
@@ -117,7 +120,18 @@ async def run_twice(sim):
         target.defined[guest.uuid] = replace(guest.domain, pci_devices=())
         guest.has_run_on.add(target)
         guest.vouched = False
-        sim.soon(guest, lambda: target.defined.pop(guest.uuid))
+        sim.soon(guest, lambda: target.defined.pop(guest.uuid), within=900)
+
+
+async def claim_wrongly(sim):
+    """A client leaves a share of a second host in a claim."""
+    guest, other = sim.idle_guest(), sim.rng.choice(sim.machines)
+    claim = guest and sim.ledger.fleet.get(CONSUMERS, guest.uuid)
+    if claim and other not in invariants.machines_under(claim, invariants.roots_of(sim)):
+        root = sim.ledger.fleet.get(HOSTS, other.agent.host_id).root
+        wider = replace(claim, allocations=(*claim.allocations, Allocation(root, "DISK_GB", 10)))
+        await sim.ledger.write(lambda draft: write_claims(draft, [wider]))
+        guest.vouched = False
 
 
 async def change_hardware(sim):
@@ -189,7 +203,8 @@ EVENTS = {
     power: 1.5,
     resize: 3,
     migrate: 6,
-    run_twice: 1,
+    run_twice: 2,
+    claim_wrongly: 1,
     change_hardware: 1.5,
     break_host: 3,
     mend_host: 4,

@@ -191,11 +191,11 @@ class Simulation:
         guest.has_run_on.add(machine)
         machine.defined[guest.uuid] = shape
 
-    def soon(self, guest, act):
-        """Well within the grace period, which is at once if there is none."""
+    def soon(self, guest, act, within=200):
+        """By default well within the grace period, and at once if there is none."""
         if self.grace:
             guest.busy = True
-            self.pending.append((self.now + self.rng.uniform(0, 200), guest, act))
+            self.pending.append((self.now + self.rng.uniform(0, within), guest, act))
         else:
             act()
 

@@ -23,6 +23,8 @@ class HealRequest(Input, frozen=True):
     max_releases: Count | None = None
     host: Name | None = None
     consumer: Name | None = None
+    kinds: tuple[Name, ...] = ()
+    """Only findings of these kinds, and gaps in the evidence. Empty means all."""
 
 
 class UndoRequest(Input, frozen=True):

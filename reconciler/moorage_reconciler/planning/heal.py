@@ -77,7 +77,9 @@ def plan_heal(
 
 def judge_with_brakes(uuid: str, situation: Situation) -> Finding | None:
     finding = judge_guest(uuid, situation)
-    if finding is None or not finding.plan:
+    if finding is None or finding.kind not in situation.policy.kinds:
+        return None
+    if not finding.plan:
         return finding
     if why := why_held(finding.plan, lambda each: situation.fleet.get(HOLDS, each)):
         return finding.kept(why)
@@ -107,8 +109,13 @@ def host_findings(plan: HealPlan, fleet: Fleet) -> Steps[list[Finding]]:
         found += heal_hosts.vanished_devices(claim, owners, situation)
         if count % _CHEAP_RECORDS_PER_STEP == 0:
             yield
-    only = plan.scope.consumer
-    return [each for each in found if not only or each.consumer in (None, only)]
+    return [each for each in found if _is_asked_for(each, plan)]
+
+
+def _is_asked_for(finding: Finding, plan: HealPlan) -> bool:
+    if plan.scope.consumer and finding.consumer not in (None, plan.scope.consumer):
+        return False
+    return finding.kind in plan.situation.policy.kinds or finding.standing == "incomplete"
 
 
 def _held_by(uuid: str, providers: Iterable[Provider], fleet: Fleet) -> list[Provider]:

@@ -12,6 +12,12 @@ from moorage_reconciler.model.host import HOSTS, Host
 from moorage_reconciler.model.provider import PROVIDERS, Provider
 from moorage_reconciler.planning.findings import Finding
 
+KINDS = (
+    *("orphaned", "missing", "wrong_host", "wrong_size", "wrong_numa_node", "wrong_device"),
+    *("leftover", "defined_twice", "shared_device", "vanished_device", "over_capacity"),
+    *("silent_host", "incomplete_host", "migrating", "foreign", "unexplained", "uncounted"),
+)
+
 
 @dataclass(frozen=True)
 class HealPolicy:
@@ -21,6 +27,8 @@ class HealPolicy:
     consumer_types: Collection[str | None] = (INSTANCE, None)
     report_only: Collection[str] = ()
     """The kinds of finding that are not to be repaired."""
+    kinds: Collection[str] = KINDS
+    """The kinds of finding to look for."""
 
 
 @dataclass(frozen=True)

@@ -200,7 +200,7 @@ def _diagnosis(
     if others:
         idle = [site for site in others if site.is_defined]
         note = f" (a stale definition may remain on {names(idle)})" if idle else ""
-        if home.rows:
+        if any(is_compute(row.resource_class) for row in home.rows):
             reason = f"{where}, but it also holds a share of {names(others)}{note}"
             return guest.finding("leftover", reason), "trim"
         reason = f"{where}, but its allocation is on {names(others)}{note}"

@@ -10,7 +10,7 @@ from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.plans import apply_plan
 from moorage_reconciler.model.consumer import CONSUMERS
-from moorage_reconciler.model.errors import NotFound, Stale
+from moorage_reconciler.model.errors import Invalid, NotFound, Stale
 from moorage_reconciler.model.evidence import Evidence, remember
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_NAME
 from moorage_reconciler.model.journal import JOURNAL
@@ -24,7 +24,7 @@ from moorage_reconciler.planning.heal import (
     judge_with_brakes,
     plan_heal,
 )
-from moorage_reconciler.planning.heal_case import HealPolicy, Memory, Situation
+from moorage_reconciler.planning.heal_case import KINDS, HealPolicy, Memory, Situation
 from moorage_reconciler.services.heal_config import NO_TYPE, HealConfig
 from moorage_reconciler.services.heal_metrics import HealMetrics
 from moorage_reconciler.services.heal_runs import Runs
@@ -113,11 +113,15 @@ class Healer:
 
     def _policy(self, request: HealRequest, report_only: Collection[str]) -> HealPolicy:
         config, grace, cap = self._config(), request.grace_seconds, request.max_releases
+        for kind in request.kinds:
+            if kind not in KINDS:
+                raise Invalid(f"{kind!r} is not a kind of finding; expected {', '.join(KINDS)}")
         return HealPolicy(
             grace=parse_duration(config.grace) if grace is None else grace,
             max_releases=config.max_releases if cap is None else cap,
             consumer_types={None if each == NO_TYPE else each for each in config.consumer_types},
             report_only=report_only,
+            kinds=frozenset(request.kinds or KINDS),
         )
 
     def _scope(self, request: HealRequest) -> Scope:

@@ -181,6 +181,15 @@ async def test_the_periodic_run_applies_but_for_the_kinds_switched_off():
         assert lab.held("gone") is None
 
 
+async def test_a_run_keeps_to_its_kinds(lab):
+    await lab.claim("gone", small("h1"))
+    lab.h2.start(domain("vm"))
+    await lab.scan(times=2)
+    assert outline(await lab.heal(kinds=["missing"])) == [("missing", "adopt")]
+    assert lab.held("gone")
+    assert (await lab.http.post("/v1/heal", json={"kinds": ["mising"]})).status_code == 400
+
+
 async def test_a_run_keeps_to_its_host_or_consumer(lab):
     for name, host in ("a", "h1"), ("b", "h1"), ("c", "h2"):
         await lab.claim(name, small(host))

@@ -65,7 +65,7 @@ async def test_a_repair_keeps_the_rows_it_cannot_explain(lab, kind, claimed, fie
     lab.h1.start(domain("vm", **fields))
     await lab.scan()
     (finding,) = (await lab.heal())["findings"]
-    assert finding["kind"] in (kind, "leftover" if kind == "wrong_host" else kind)
+    assert finding["kind"] == kind
     assert lab.held("vm") == repaired | BANDWIDTH
     assert (await lab.heal())["findings"] == []
 

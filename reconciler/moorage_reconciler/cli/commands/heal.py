@@ -43,6 +43,12 @@ def heal(
     ] = None,
     host: Annotated[str | None, typer.Option(metavar="NAME", help="Only this host.")] = None,
     consumer: Annotated[str | None, typer.Option(metavar="UUID", help="Only this guest.")] = None,
+    kinds: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--kind", metavar="KIND", help="Only such findings, as `missing`. Repeatable."
+        ),
+    ] = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Show every finding and every changed row.")
     ] = False,
@@ -55,7 +61,7 @@ def heal(
     """
     if apply and dry_run:
         raise typer.BadParameter("--apply and --dry-run exclude each other")
-    request = HealRequest(apply, grace, max_releases, host, consumer)
+    request = HealRequest(apply, grace, max_releases, host, consumer, tuple(kinds or ()))
     with Client(url) as client:
         report = request_heal(client, request)
     raise typer.Exit(show_report(report, as_json=as_json, verbose=verbose))
