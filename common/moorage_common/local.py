@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from moorage_common.systemd import credential
+
 DEFAULT_LISTEN = "127.0.0.1:8778"
 SYSTEM_STATE_DIR = Path("/var/lib/moorage")
 ADMIN_TOKEN_FILE = "admin.token"
@@ -49,11 +51,7 @@ def announce(url: str, token_file: Path | None, certificate: Path | None = None)
 
 def given_token() -> str | None:
     """From MOORAGE_TOKEN, or the systemd credential `moorage.token`."""
-    token = os.environ.get("MOORAGE_TOKEN", "")
-    if not token and (directory := os.environ.get("CREDENTIALS_DIRECTORY")):
-        with contextlib.suppress(FileNotFoundError):
-            token = Path(directory, "moorage.token").read_text(errors="replace")
-    return token.strip() or None
+    return os.environ.get("MOORAGE_TOKEN", "").strip() or credential("moorage.token")
 
 
 def find_endpoint(url: str | None, token: str | None) -> Endpoint:

@@ -1,9 +1,10 @@
-"""Telling systemd how a `Type=notify` service is doing. Outside systemd this does nothing."""
+"""Notifications to systemd and credentials from it. Outside systemd this does nothing."""
 
 import contextlib
 import os
 import socket
 import time
+from pathlib import Path
 
 
 def notify(*assignments: str) -> None:
@@ -26,3 +27,11 @@ def watchdog_seconds() -> float | None:
     period = os.environ.get("WATCHDOG_USEC", "")
     ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
     return int(period) / 1e6 if ours and period.isdecimal() and int(period) else None
+
+
+def credential(name: str) -> str | None:
+    """What the unit passed with LoadCredential, unless that is empty."""
+    if directory := os.environ.get("CREDENTIALS_DIRECTORY"):
+        with contextlib.suppress(FileNotFoundError):
+            return Path(directory, name).read_text(errors="replace").strip() or None
+    return None

@@ -12,7 +12,7 @@ from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import Consumer, rows_of
 from moorage_reconciler.model.provider import Inventory, Provider
-from moorage_reconciler.services.auth import NoAuth
+from moorage_reconciler.services.auth import NoAuth, TokenAuth
 from moorage_reconciler.store.base import StoreError
 
 
@@ -98,7 +98,7 @@ async def reconciler(config=None, store=None, clock=None):
     async with memory_ledger(store, clock) as ledger:
         parts = Parts(config or ServerConfig(), ledger)
         async with httpx.AsyncClient(
-            transport=httpx.ASGITransport(build(parts, NoAuth())),
+            transport=httpx.ASGITransport(build(parts, NoAuth(TokenAuth(ledger)))),
             base_url="http://moorage.test",
             headers={"X-Auth-Token": "admin", "OpenStack-API-Version": "placement 1.39"},
             verify=False,

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from moorage_common.config import Section, load_config
 from moorage_common.local import DEFAULT_LISTEN
+from moorage_common.systemd import credential
 from moorage_reconciler.services.heal_config import HealConfig
 from moorage_reconciler.services.launch_config import LaunchConfig
 from moorage_reconciler.services.rate_limits import RateLimitConfig
@@ -25,4 +28,5 @@ class ServerConfig(Section, frozen=True):
 
 
 def read_config(path: Path | None) -> ServerConfig:
-    return load_config(path, ServerConfig) if path else ServerConfig()
+    config = load_config(path, ServerConfig) if path else ServerConfig()
+    return replace(config, database=credential("moorage.database") or config.database)

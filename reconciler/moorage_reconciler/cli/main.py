@@ -31,6 +31,7 @@ COMMANDS = {
     "import": "Copy an OpenStack Placement into the ledger.",
     "export": "Copy the ledger into an empty OpenStack Placement.",
     "token": "Create, list and revoke tokens.",
+    "install": "Install systemd units and example configuration.",
     "db": "Migrate, back up and restore the database.",
 }
 """Each is the module of the same name in `cli.commands`, which has a Typer called `app`."""

@@ -1,0 +1,110 @@
+import contextlib
+import select
+import signal
+import socket
+import socketserver
+import threading
+
+import pytest
+
+from tests.support.postgres import Postgres
+from tests.support.server import Server
+from tests.support.waiting import until
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+
+def ready(server):
+    return server.http.get("/readyz").is_success
+
+
+@pytest.mark.parametrize("fault", [signal.SIGSTOP, signal.SIGKILL], ids=lambda each: each.name)
+def test_the_active_reconciler_is_frozen_past_its_lease_or_killed(
+    tmp_path, postgres, traffic, fault
+):
+    database = ("--database", postgres.new_database())
+    with Server(tmp_path / "a", *database) as active, Server(tmp_path / "b", *database) as standby:
+        claims = traffic(active, standby)
+        for _ in range(4):
+            claims.flows()
+            active.process.send_signal(fault)
+            try:
+                until(lambda server=standby: ready(server), "the standby to take over")
+                claims.flows()
+            finally:
+                active.process.send_signal(signal.SIGCONT)
+            if fault == signal.SIGKILL:
+                active.kill()
+                active.start()
+            assert active.http.get("/resource_providers").status_code == 503
+            active, standby = standby, active
+        claims.verify(active)
+
+
+def test_postgresql_crashes_and_restarts(tmp_path, traffic):
+    with Postgres() as cluster, Server(tmp_path, "--database", cluster.new_database()) as server:
+        claims = traffic(server)
+        for _ in range(5):
+            claims.flows()
+            cluster.stop()
+            until(lambda: not ready(server), "the reconciler to notice")
+            cluster.start()
+        claims.verify(server)
+
+
+class Cutter(socketserver.ThreadingTCPServer):
+    """Stands before PostgreSQL, and cuts the connection at the COMMIT of a claim when told to."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), Relay)
+        self.port = port
+        self.cut = None
+
+
+class Relay(socketserver.BaseRequestHandler):
+    def handle(self):
+        client, claiming = self.request, False
+        with socket.create_connection(("127.0.0.1", self.server.port)) as database:
+            while True:
+                source = select.select([client, database], [], [])[0][0]
+                if not (data := source.recv(1 << 16)):
+                    return None
+                if source is client and b"COMMIT\0" in data:
+                    if claiming and self.server.cut:
+                        return self.cut_off(database, data)
+                    claiming = False
+                claiming |= source is client and b'"allocations"' in data
+                (database if source is client else client).sendall(data)
+
+    def cut_off(self, database, commit):
+        how, self.server.cut = self.server.cut, None
+        if how == "late":  # The reconciler sees the cut, and the commit arrives after all.
+            self.request.shutdown(socket.SHUT_RDWR)
+            threading.Event().wait(1)
+        if how != "lost":
+            database.sendall(commit)
+            database.recv(1 << 16)
+
+
+def test_the_connection_is_cut_during_commit(tmp_path, postgres, traffic):
+    name = postgres.new_database().rpartition("/")[2]
+    with Cutter(postgres.port) as cutter, contextlib.ExitStack() as stack:
+        threading.Thread(target=cutter.serve_forever, daemon=True).start()
+        stack.callback(cutter.shutdown)
+        url = postgres.url(name, cutter.server_address[1]) + "?sslmode=disable"
+        server = stack.enter_context(Server(tmp_path, "--database", url))
+        claims = traffic(server)
+        for how in ("lost", "unanswered", "late") * 5:
+            claims.flows()
+            cutter.cut = how
+            until(lambda: cutter.cut is None, "a commit to cut")
+            until(lambda: ready(server), "the reconciler to recover")
+        claims.verify(server)
+
+        listed = f"/resource_providers/{claims.roomy}/allocations"
+        in_memory = server.http.get(listed).json()
+        server.stop()
+        assert server.start().http.get(listed).json() == in_memory
+    assert server.log.read_text().count("commit failed") >= 15
