@@ -184,6 +184,20 @@ class LibvirtConfig(Section, frozen=True):
         _check_duration("timeout", self.timeout, "100ms", "1h")
 
 
+class LaunchConfig(Section, frozen=True):
+    enabled: bool = False
+    directory: Name | None = None
+    virt_type: Literal["auto", "kvm", "qemu"] = "auto"
+    parallel_builds: Annotated[int, Meta(ge=1, le=256)] = 4
+    max_image_gb: Annotated[float, Meta(gt=0, le=1e6)] = 100
+    download_timeout: Duration = "1h"
+
+    def __post_init__(self) -> None:
+        if self.directory and not self.directory.startswith("/"):
+            raise ValueError(f"directory: expected an absolute path, got {self.directory!r}")
+        _check_duration("download_timeout", self.download_timeout, "100ms", "1d")
+
+
 class AgentConfig(Section, frozen=True):
     name: str | None = None
     layout: Layout = "numa"
@@ -192,6 +206,7 @@ class AgentConfig(Section, frozen=True):
     traits: tuple[str, ...] = ()
     topology: TopologyConfig = TopologyConfig()
     libvirt: LibvirtConfig = LibvirtConfig()
+    launch: LaunchConfig = LaunchConfig()
     cpu: CpuConfig = CpuConfig()
     memory: MemoryConfig = MemoryConfig()
     storage: StorageConfig = StorageConfig()
@@ -206,6 +221,8 @@ class AgentConfig(Section, frozen=True):
         if self.name is not None:
             _parsed("name", host_name, self.name)
         _check_duration("interval", self.interval, "100ms", "1d")
+        if self.launch.enabled and self.witness:
+            raise ValueError("launch.enabled: expected false, as a witness leaves its host to Nova")
         check_traits("traits", self.traits)
         for name, settings in self.inventory.items():
             check_class("inventory", name)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from msgspec import structs
+
 from moorage_agent.deadline import Lane
 from moorage_agent.discovery.facts import Facts, read_facts
 from moorage_agent.discovery.storage import Filesystem, measure, storage_path
@@ -52,6 +54,7 @@ class Scanner:
         storage = self._guest_storage(gaps)
         facts = read_facts(self._settings.sysfs, storage.filesystem, gaps)
         tree = build_tree(facts, self._settings.config, gaps)
+        tree = structs.replace(tree, launches=self._settings.launches)
         if self._hypervisor:
             domains = self._hypervisor.domains(facts, storage, gaps)
             warnings = self._hypervisor.check_capabilities(facts, gaps)

@@ -21,6 +21,10 @@ class Settings:
     libvirt_uri: str | None
     why_no_libvirt: str = ""
 
+    @property
+    def launches(self) -> bool:
+        return self.config.launch.enabled and self.libvirt_uri is not None
+
 
 def load_settings(
     root: Path = Path("/"),

@@ -1,1 +1,1 @@
-"""Guests and capabilities, from libvirt. Only `connection` loads the optional binding."""
+"""Guests and capabilities, from libvirt. `connection` and `control` load the binding."""

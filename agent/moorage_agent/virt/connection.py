@@ -18,7 +18,7 @@ except ImportError as error:
 
 Migration = Literal["incoming", "outgoing"]
 
-_KEEPALIVE_SECONDS, _KEEPALIVE_TRIES = 5, 5
+KEEPALIVE_SECONDS, KEEPALIVE_TRIES = 5, 5
 _STATES: dict[int, DomainState] = {
     libvirt.VIR_DOMAIN_PAUSED: "paused",
     libvirt.VIR_DOMAIN_SHUTOFF: "shutoff",
@@ -58,7 +58,7 @@ def _explained(prefix: str = "") -> Iterator[None]:
 
 
 @functools.cache
-def _start_event_loop() -> None:
+def start_event_loop() -> None:
     """Events, keepalives and the embedded driver all need it, from before the first open."""
     libvirt.registerErrorHandler(lambda *_: None, None)  # Or each error is printed too.
     libvirt.virEventRegisterDefaultImpl()
@@ -97,7 +97,7 @@ class Guest:
 
 class Connection:
     def __init__(self, uri: str, changed: Callable[[], None] | None) -> None:
-        _start_event_loop()
+        start_event_loop()
         with _explained(f"libvirt at {uri} cannot be reached: "):
             self._handle = libvirt.openReadOnly(uri)
         self._callbacks: list[int] = []
@@ -117,7 +117,7 @@ class Connection:
         with contextlib.suppress(libvirt.libvirtError):
             self._handle.registerCloseCallback(callback, None)
         with contextlib.suppress(libvirt.libvirtError):
-            self._handle.setKeepAlive(_KEEPALIVE_SECONDS, _KEEPALIVE_TRIES)
+            self._handle.setKeepAlive(KEEPALIVE_SECONDS, KEEPALIVE_TRIES)
 
     def is_alive(self) -> bool:
         with contextlib.suppress(libvirt.libvirtError):

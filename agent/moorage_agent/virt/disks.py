@@ -40,7 +40,9 @@ def disk_gb(
 ) -> int:
     total = 0
     for disk in disks:
-        if disk.kind == "volume":
+        if disk.booked is not None:
+            total += _virtual_size(guest, disk) if disk.booked else 0
+        elif disk.kind == "volume":
             path, size = connection.volume(*disk.source.split("/", 1))
             total += size if storage.holds(path, is_file=not path.startswith("/dev/")) else 0
         elif storage.holds(disk.source, is_file=disk.kind == "file"):

@@ -9,7 +9,9 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 import msgspec
 
 from moorage_agent.cpusets import parse_cpuset
+from moorage_agent.discovery.facts import Facts
 from moorage_agent.gaps import Unreadable, printable
+from moorage_agent.virt import marks
 from moorage_common.wire.domain import Domain, DomainState, MemoryRange
 
 _NOVA_NAMESPACE = "{http://openstack.org/xmlns/libvirt/nova/"  # A version follows.
@@ -25,6 +27,19 @@ class HostContext:
     hugepage_sizes: frozenset[int]
     interface_addresses: Mapping[str, str]
 
+    @classmethod
+    def of(cls, facts: Facts) -> "HostContext":
+        memories = [node.memory for node in facts.nodes or () if node.memory]
+        return cls(
+            default_hugepage_kib=facts.default_hugepage_kib or 2048,
+            hugepage_sizes=frozenset(size for memory in memories for size in memory.hugepages),
+            interface_addresses={
+                name: function.address
+                for function in facts.functions.values()
+                for name in function.interfaces
+            },
+        )
+
 
 @dataclass(frozen=True)
 class Disk:
@@ -34,6 +49,8 @@ class Disk:
     source: str
     """A path; `rbd:pool/image` for a network disk; `pool/volume` for a volume."""
     format: str | None
+    booked: bool | None = None
+    """Whether it counts as DISK_GB, on a guest that we built. Otherwise its place decides."""
 
 
 def parse_domain(
@@ -155,8 +172,9 @@ def _pci_devices(root: Element, host: HostContext) -> tuple[str, ...]:
             "interface/actual[@type='hostdev']",
             "disk[@type='nvme']",
         )
-        for address in root.iterfind(f"devices/{path}/source/address")
-        if address.get("type", "pci") == "pci"
+        for device in root.iterfind(f"devices/{path}")
+        for address in device.iterfind("source/address")
+        if address.get("type", "pci") == "pci" and marks.is_booked(device) is not False
     }
     # macvtap in passthrough mode takes a whole VF too.
     for source in root.iterfind("devices/interface[@type='direct']/source[@mode='passthrough']"):
@@ -182,6 +200,8 @@ def _mdevs(root: Element) -> tuple[str, ...]:
 
 
 def _owner(root: Element, role: str) -> str | None:
+    if own := marks.read(root).get(role):
+        return printable(own)
     for instance in root.iterfind("metadata/*"):
         owner = instance.find(f"{{*}}owner/{{*}}{role}")
         if instance.tag.startswith(_NOVA_NAMESPACE) and owner is not None:
@@ -198,7 +218,8 @@ def _disks(root: Element) -> list[Disk]:
         is_disk = disk.get("device", "disk") in ("disk", "lun") and disk.find("readonly") is None
         if is_disk and source is not None and (where := _disk_source(kind, source)):
             target = _required(disk, "target").get("dev", "")
-            disks.append(Disk(target, kind, where, None if driver is None else driver.get("type")))
+            image_format = None if driver is None else driver.get("type")
+            disks.append(Disk(target, kind, where, image_format, marks.is_booked(disk)))
     return disks
 
 

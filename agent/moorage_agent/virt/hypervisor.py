@@ -51,7 +51,7 @@ class Hypervisor:
     def domains(self, facts: Facts, storage: GuestStorage, gaps: Gaps) -> DomainList:
         self.answered = False
         try:
-            listing = self._listing.run(lambda: self._list(_context(facts)), self._timeout)
+            listing = self._listing.run(lambda: self._list(HostContext.of(facts)), self._timeout)
         except Unreadable as error:
             gaps.add("domains", f"guests are unknown on this host: {error}")
             return DomainList()
@@ -138,16 +138,3 @@ class Hypervisor:
                 listing.domains[guest.uuid] = structs.replace(domain, disk_gb=size)
             except Unreadable as error:
                 unsized[guest.uuid] = str(error)
-
-
-def _context(facts: Facts) -> HostContext:
-    memories = [node.memory for node in facts.nodes or () if node.memory]
-    return HostContext(
-        default_hugepage_kib=facts.default_hugepage_kib or 2048,
-        hugepage_sizes=frozenset(size for memory in memories for size in memory.hugepages),
-        interface_addresses={
-            name: function.address
-            for function in facts.functions.values()
-            for name in function.interfaces
-        },
-    )

@@ -74,6 +74,8 @@ class HostTree(Wire, frozen=True, omit_defaults=True):
     topology: Topology = Topology()
     notes: tuple[Sentence, ...] = ()
     """What an operator should know, such as why the layout fell back to flat."""
+    launches: bool = False
+    """Whether the agent builds guests."""
 
 
 def provider_name(host_name: str, key: str) -> str:
