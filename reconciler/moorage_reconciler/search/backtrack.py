@@ -39,7 +39,7 @@ class Backtracker:
             solved |= yield from self._extend(depth + 1)
             puzzle.undo(want)
             if not (solved or counted):
-                if is_hopeless(puzzle, self._wants[depth:], self._budget):
+                if (yield from is_hopeless(puzzle, self._wants[depth:], self._budget)):
                     break
                 counted = True
         if places and not solved:

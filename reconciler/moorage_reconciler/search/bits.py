@@ -1,5 +1,6 @@
 """Sets of small numbers as the bits of an int, and numbers stored across such sets."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
 Bits = int
@@ -25,6 +26,14 @@ def members(bits: Bits, most: int | None = None) -> list[int]:
     return found
 
 
+def lowest(bits: Bits, count: int) -> Bits:
+    """The first `count` members."""
+    width = bisect_left(
+        range(bits.bit_length()), count, key=lambda width: (bits & (1 << width) - 1).bit_count()
+    )
+    return bits & (1 << width) - 1
+
+
 def flipped(slices: Sequence[Bits], who: Bits, difference: int) -> tuple[Bits, ...]:
     """Slice n holds those whose number has bit n. Exclusive-or a difference into some numbers."""
     changed = [*slices, *[0] * (difference.bit_length() - len(slices))]
@@ -39,9 +48,9 @@ def at_least(slices: Sequence[Bits], amount: int) -> Bits:
     """Those whose number is at least this positive amount."""
     if amount.bit_length() > len(slices):
         return 0
-    lowest = (amount & -amount).bit_length() - 1
-    enough = slices[lowest]
-    for n in range(lowest + 1, len(slices)):
+    first = (amount & -amount).bit_length() - 1
+    enough = slices[first]
+    for n in range(first + 1, len(slices)):
         enough = enough & slices[n] if amount >> n & 1 else enough | slices[n]
     return enough
 

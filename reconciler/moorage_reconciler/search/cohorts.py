@@ -5,9 +5,10 @@ module states the rules of `rules.py` again, for sets of sites.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from moorage_reconciler.model.fleet import Steps
-from moorage_reconciler.search.bits import Bits, at_least, in_at_least, union
+from moorage_reconciler.search.bits import Bits, at_least, in_at_least, lowest, union
 from moorage_reconciler.search.budget import Budget
 from moorage_reconciler.search.columns import Columns, Mark
 from moorage_reconciler.search.demand import Demand, Need
@@ -15,6 +16,7 @@ from moorage_reconciler.search.query import Condition
 from moorage_reconciler.search.site import Site
 
 _ROOT = 0
+_LEAST_SAMPLE = 200
 
 Places = dict[int, Bits]
 """For each place, the sites where the provider in it will do."""
@@ -41,14 +43,23 @@ class Cohorts:
             self._hopeful &= self._with_enough(need, len(wants), places)
             if budget.needs_pause(len(places) * (10 + len(wants))):
                 yield
-        for places in (*fitting.values(), *self._pooled_traits(fitting)):
+        for places in chain(fitting.values(), self._pooled_traits(fitting)):
             self._distinguish(places.items())
+            if budget.needs_pause(len(places)):
+                yield
         for name, amounts in demand.contested.items():
             self._distinguish(self._contested_rooms(name, amounts))
 
     def __iter__(self) -> Iterator[tuple[Site, Bits]]:
-        """Each cohort's first site, and all of its sites."""
-        left = self._hopeful
+        """Each cohort's first site, and all of its sites.
+
+        The earliest sites come first, or one big cohort would fill a limit with one kind of host.
+        """
+        limit = self._demand.query.limit
+        sample = lowest(self._hopeful, max(limit, _LEAST_SAMPLE)) if limit else 0
+        return chain(self._sorted(sample), self._sorted(self._hopeful ^ sample))
+
+    def _sorted(self, left: Bits) -> Iterator[tuple[Site, Bits]]:
         while left:
             first = left & -left
             site = self._columns.sites[first.bit_length() - 1]
@@ -114,13 +125,15 @@ class Cohorts:
         return in_at_least(count, servings)
 
     def _pooled_traits(self, fitting: dict[Need, Places]) -> Iterator[Places]:
-        unsuffixed = [places for need, places in fitting.items() if not need.suffixed]
+        usable: Places = {}
+        for need, places in fitting.items():
+            for place, sites in () if need.suffixed else places.items():
+                usable[place] = usable.get(place, 0) | sites
         for any_of in self._demand.pooled_traits:
-            having: Places = {}
-            for places in unsuffixed:
-                for place, sites in places.items():
-                    found = sites & self._with_any(Mark.TRAIT, any_of, place)
-                    having[place] = having.get(place, 0) | found
+            having = {
+                place: sites & self._with_any(Mark.TRAIT, any_of, place)
+                for place, sites in usable.items()
+            }
             self._hopeful &= union(having.values())
             yield having
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.search.budget import Budget
 from moorage_reconciler.search.puzzle import Puzzle
 
@@ -9,9 +10,11 @@ Options = Mapping[int, Sequence[int]]
 """Places by want."""
 
 
-def is_hopeless(puzzle: Puzzle, wants: Sequence[int], budget: Budget) -> bool:
+def is_hopeless(puzzle: Puzzle, wants: Sequence[int], budget: Budget) -> Steps[bool]:
     demand = puzzle.demand
     budget.charge(sum(map(puzzle.effort, wants)))
+    if budget.needs_pause():
+        yield
     options = {want: puzzle.open_to(want) for want in wants}
     if not all(options.values()):
         return True
@@ -22,23 +25,26 @@ def is_hopeless(puzzle: Puzzle, wants: Sequence[int], budget: Budget) -> bool:
     for want in wants:
         for name, amount in demand.rivalries[want]:
             asked.setdefault(name, {})[want] = amount
-    return any(
-        _lacks_room(puzzle.rooms[name], amounts, options, budget) for name, amounts in asked.items()
-    )
+    for name, amounts in asked.items():
+        for least in sorted(set(amounts.values())):
+            big = {want: amount for want, amount in amounts.items() if amount >= least}
+            if _lacks_room(puzzle.rooms[name], big, options, budget):
+                return True
+            if budget.needs_pause():
+                yield
+    return False
 
 
 def _lacks_room(
     rooms: Sequence[int], amounts: Mapping[int, int], options: Options, budget: Budget
 ) -> bool:
-    """For any amount, a provider serves only so many of the wants that ask for that or more."""
-    for least in set(amounts.values()):
-        big = {want: options[want] for want, amount in amounts.items() if amount >= least}
-        seats = {place: rooms[place] // least for places in big.values() for place in places}
-        if sum(amounts[want] for want in big) > sum(rooms[place] for place in seats):
-            return True
-        if not _can_seat(big, seats.__getitem__, budget):
-            return True
-    return False
+    """A provider serves no more of these wants than the smallest of them goes into its room."""
+    least = min(amounts.values())
+    options = {want: options[want] for want in amounts}
+    seats = {place: rooms[place] // least for place in set[int]().union(*options.values())}
+    if sum(amounts.values()) > sum(rooms[place] for place in seats):
+        return True
+    return not _can_seat(options, seats.__getitem__, budget)
 
 
 def _can_seat(options: Options, seats: Callable[[int], int], budget: Budget) -> bool:

@@ -49,6 +49,7 @@ def solve(
             return
         for want in wants:
             options[want] = fitting
+        budget.charge(len(providers) // 2)
         if budget.needs_pause(2 * len(providers)):
             yield None
     puzzle = Puzzle(demand, layout, providers, options)

@@ -47,6 +47,14 @@ def test_six_gpu_groups_are_spread_over_all_of_a_hundred_hosts():
     assert list(roots.values()) == [10] * 100
 
 
+def test_a_limit_is_not_filled_with_one_kind_of_host():
+    providers = [each for n in range(1000) for each in host(f"h{n}", n % 5 == 0, PGPU=1)]
+    fleet = fleet_of(providers)
+    answer = finish(search(fleet, Query(groups("VCPU", [1]), limit=200)))
+    sizes = Counter(len(fleet.tree(each.mappings["_0"][0]).providers) for each in answer)
+    assert sizes == {2: 40, 1: 160}
+
+
 @pytest.mark.parametrize(("room", "isolate"), [(1, False), (32, True)])
 def test_one_more_like_group_than_there_are_devices_needs_no_search(room, isolate):
     assert count(hosts(100, 16, PGPU=room), Query(groups("PGPU", [1] * 17), isolate), 0) == 0

@@ -1,11 +1,12 @@
 """The JSON answer of GET /allocation_candidates, at each microversion.
 
-A batch of candidates differs only in its UUIDs, so it is encoded once with gaps for them. The
+Candidates differ little but in their UUIDs, so a few are encoded, with gaps for those. The
 summaries of a tree are encoded once for each state of that tree.
 """
 
 import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 from moorage_reconciler.api.placement import versions
@@ -20,60 +21,50 @@ from moorage_reconciler.search.site import Site
 _GAP = "@"
 """No class or suffix can have it."""
 _SITES_PER_STEP = 128
-_PIECE_BYTES = 100_000
+_PIECE_BYTES = 250_000
+
+
+Members = list[bytes]
+"""Encoded members of an array or object. Each list is one step's work."""
 
 
 def encode_answer(answer: Answer, version: int) -> Steps[list[bytes]]:
-    body = _Pieces()
-    yield from body.add(b'{"allocation_requests":[', _requests(answer, version))
-    if version >= versions.NESTED_CANDIDATES:
-        summaries = _whole_trees(answer)
-    else:
-        summaries = _providers_used(answer, version)
-    yield from body.add(b'],"provider_summaries":{', summaries)
-    return body.close(b"}}")
+    requests = yield from _pieces(_requests(answer, version))
+    nested = version >= versions.NESTED_CANDIDATES
+    summaries = _whole_trees(answer) if nested else _providers_used(answer, version)
+    pieces = [b'{"allocation_requests":[', *requests, b'],"provider_summaries":{']
+    pieces += [*(yield from _pieces(summaries)), b"}}"]
+    return pieces if sum(map(len, pieces)) > _PIECE_BYTES else [b"".join(pieces)]
 
 
-class _Pieces:
-    """Gathers fragments into pieces big enough to be worth a write each."""
-
-    def __init__(self) -> None:
-        self._pieces: list[bytes] = []
-        self._pending: list[bytes] = []
-        self._size = 0
-
-    def add(self, opening: bytes, fragments: Iterable[bytes]) -> Steps[None]:
-        self._pending.append(opening)
-        separator = b""
-        for fragment in fragments:
-            if fragment:
-                self._pending += (separator, fragment)
-                separator = b","
-                self._size += len(fragment)
-            if self._size > _PIECE_BYTES:
-                self._flush()
-            yield
-
-    def close(self, closing: bytes) -> list[bytes]:
-        self._pending.append(closing)
-        self._flush()
-        return self._pieces
-
-    def _flush(self) -> None:
-        self._pieces.append(b"".join(self._pending))
-        self._pending, self._size = [], 0
+def _pieces(steps: Iterable[Members]) -> Steps[list[bytes]]:
+    """The members with commas between them, in pieces big enough to be worth a write each."""
+    pieces: list[bytes] = []
+    pending: Members = []
+    size = 0
+    for members in steps:
+        pending += members
+        size += sum(map(len, members))
+        if size > _PIECE_BYTES:
+            pieces.append(b",".join(pending))
+            pending, size = [b""], 0
+        yield
+    return [*pieces, b",".join(pending)] if size else pieces
 
 
-def _requests(answer: Answer, version: int) -> Iterator[bytes]:
+def _requests(answer: Answer, version: int) -> Iterator[Members]:
+    templates: dict[tuple[int, ...], tuple[list[str], list[int]]] = {}
     for batch in answer.batches:
-        if len(batch.sites) == 1:
-            uuids = [batch.sites[0].uuids[place] for place in batch.solution]
-            yield encode(_request(answer.demand, uuids, version))
-            continue
-        gaps = [f"{_GAP}{place}{_GAP}" for place in batch.solution]
-        template = encode(_request(answer.demand, gaps, version)).decode()
+        # Solutions have the same text around their UUIDs if the same wants share a provider.
+        pattern = tuple(map(batch.solution.index, batch.solution))
+        if pattern not in templates:
+            gaps = [f"{_GAP}{want}{_GAP}" for want in pattern]
+            parts = encode(_request(answer.demand, gaps, version)).decode().split(_GAP)
+            templates[pattern] = parts, [int(want) for want in parts[1::2]]
+        parts, wants = templates[pattern]
+        places = [batch.solution[want] for want in wants]
         for sites in _in_steps(batch.sites):
-            yield _filled(template, sites)
+            yield _filled(parts, places, sites)
 
 
 def _request(demand: Demand, providers: Sequence[str], version: int) -> dict[str, Any]:
@@ -87,21 +78,17 @@ def _request(demand: Demand, providers: Sequence[str], version: int) -> dict[str
     return request
 
 
-def _filled(template: str, sites: Sequence[Site]) -> bytes:
-    """The template once for each site. Its gaps are filled a column at a time."""
-    one = f"{template},".split(_GAP)
-    parts = one * len(sites)
-    columns: dict[str, list[str]] = {}
-    for at in range(1, len(one), 2):
-        if one[at] not in columns:
-            place = int(one[at])
-            columns[one[at]] = [site.uuids[place] for site in sites]
-        parts[at :: len(one)] = columns[one[at]]
-    parts[-1] = parts[-1].removesuffix(",")
-    return "".join(parts).encode()
+def _filled(parts: list[str], places: list[int], sites: Sequence[Site]) -> Members:
+    """Every second part is a gap, for the UUID in the matching place."""
+    pick = itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
+    filled = []
+    for site in sites:
+        parts[1::2] = pick(site.uuids)
+        filled.append("".join(parts))
+    return [",".join(filled).encode()]
 
 
-def _whole_trees(answer: Answer) -> Iterator[bytes]:
+def _whole_trees(answer: Answer) -> Iterator[Members]:
     """The summaries of every tree that gives a resource."""
     snapshot = answer.snapshot
     sites: dict[Site, None] = {}
@@ -115,11 +102,11 @@ def _whole_trees(answer: Answer) -> Iterator[bytes]:
             if place >= own:
                 lenders.update([site.uuids[place] for site in batch.sites])
         if n % _SITES_PER_STEP == 0:
-            yield b""
+            yield []
     for uuid in sorted(lenders):
         sites[snapshot.site_of(snapshot.lenders[uuid].root.uuid)] = None
     for some in _in_steps(list(sites)):
-        yield b",".join([site.encoded or _encode_tree(site) for site in some])
+        yield [site.encoded or _encode_tree(site) for site in some]
 
 
 def _encode_tree(site: Site) -> bytes:
@@ -131,7 +118,7 @@ def _encode_tree(site: Site) -> bytes:
     return site.encoded
 
 
-def _providers_used(answer: Answer, version: int) -> Iterator[bytes]:
+def _providers_used(answer: Answer, version: int) -> Iterator[Members]:
     """Before nesting, only the providers that give a resource are summarised."""
     asked = {name for need in answer.demand.needs for name, _ in need.resources}
     done: set[str] = set()
@@ -145,7 +132,7 @@ def _providers_used(answer: Answer, version: int) -> Iterator[bytes]:
                     shown = provider.inventories if version >= versions.ALL_CLASSES else asked
                     summaries[provider.uuid] = _summary(provider, shown, version)
                     done.add(provider.uuid)
-            yield encode(summaries)[1:-1]
+            yield [encode(summaries)[1:-1]] if summaries else []
 
 
 def _summary(provider: Provider, shown: Collection[str], version: int) -> dict[str, Any]:
