@@ -39,6 +39,7 @@ class HostView(Wire, frozen=True):
     blocked: str | None
     vanished: tuple[str, ...]
     """The providers with hardware that is gone but still allocated."""
+    over_capacity: tuple[str, ...]
     incomplete: dict[Source, tuple[str, ...]]
     notes: tuple[str, ...]
     machine: str | None

@@ -15,6 +15,6 @@ def add_hosts(parts: Parts) -> None:
     sync = SyncService(parts.ledger, parts.evidence, parts.witnesses)
     service = HostService(parts.ledger, parts.evidence, sync)
     reader = TreeReader(parts.ledger, parts.evidence, sync)
-    parts.routes += [SyncRoutes(sync), HostRoutes(service, reader)]
+    parts.routes += [SyncRoutes(parts.ledger, sync), HostRoutes(service, reader)]
     parts.jobs.append(Job("vanished devices", lambda: _SWEEP_SECONDS, service.sweep))
     parts.metrics.append(reader.metrics)

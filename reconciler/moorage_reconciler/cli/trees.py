@@ -60,6 +60,8 @@ def troubles(host: HostView) -> Iterator[str]:
         yield "disabled" + (f": {host.disabled_reason}" if host.disabled_reason else "")
     if host.blocked:
         yield f"reshape blocked: {host.blocked}"
+    for excess in host.over_capacity:
+        yield f"over capacity: {excess}"
     for name in host.vanished:
         yield f"{name} has hardware that vanished but is still allocated"
     for source, reasons in host.incomplete.items():

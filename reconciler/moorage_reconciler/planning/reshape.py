@@ -7,7 +7,14 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from moorage_common.wire.domain import Domain
-from moorage_common.wire.tree import ROOT_KEY, HostTree, Source, Topology, WantedProvider
+from moorage_common.wire.tree import (
+    ROOT_KEY,
+    HostTree,
+    Source,
+    Topology,
+    WantedProvider,
+    provider_name,
+)
 from moorage_reconciler.model.consumer import CONSUMERS_BY_PROVIDER, Consumer
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import DISABLED_TRAIT, Host, aggregate_uuid, pool_uuid
@@ -75,7 +82,7 @@ def plan_reshape(fleet: FleetView, old: Host, goal: Host, domains: Mapping[str, 
         consumers = consumers_on(fleet, tree.before).values()
         moved += move_allocations(moves, consumers, domains, tree.wanted, tree.providers)
     shifts = usage_shifts(moved)
-    _check_nothing_is_offered_twice(fleet, tree, moved, shifts)
+    _check_nothing_is_offered_twice(fleet, goal, tree, moved, shifts)
     tree.prune(shifts)
     closed = tree.close()
     tree.providers[old.root] = _marked(tree.providers[old.root], old, goal)
@@ -186,7 +193,11 @@ def _moves(tree: Regrowth, old: Host, goal: Host, pools: Mapping[str, Provider |
 
 
 def _check_nothing_is_offered_twice(
-    fleet: FleetView, tree: Regrowth, moved: Sequence[ConsumerEdit], shifts: Counter[Pair]
+    fleet: FleetView,
+    host: Host,
+    tree: Regrowth,
+    moved: Sequence[ConsumerEdit],
+    shifts: Counter[Pair],
 ) -> None:
     for uuid, name in tree.leaving():
         held = tree.providers[uuid].used.get(name, 0) + shifts[uuid, name]
@@ -197,7 +208,7 @@ def _check_nothing_is_offered_twice(
             )
             more = f" and {len(holders) - _MOST_NAMED} more" if holders[_MOST_NAMED:] else ""
             raise Blocked(
-                f"{name} on {tree.before[uuid].name} cannot become {rival} "
+                f"{name} on {provider_name(host.name, tree.was[uuid].key)} cannot become {rival} "
                 f"while it is allocated to {', '.join(holders[:_MOST_NAMED])}{more}"
             )
 

@@ -36,6 +36,7 @@ from moorage_reconciler.planning.reshape import Reshape, plan_report, plan_resha
 from moorage_reconciler.planning.reshape_carry import Blocked
 from moorage_reconciler.planning.reshape_check import check_report
 from moorage_reconciler.planning.reshape_retire import plan_retirement
+from moorage_reconciler.services.enrolment import revoke_credentials
 from moorage_reconciler.services.reshape import why_reshaped, write_journalled, write_reshape
 from moorage_reconciler.services.sync import SyncService
 
@@ -104,6 +105,8 @@ class HostService:
             why = f"ID {clash.host_id} on machine {clash.machine or 'unknown'} took over {old.id}"
             draft.delete(CLASHES, clash.key)
             draft.delete(HOSTS, old.id)
+            if old.id != clash.host_id:
+                revoke_credentials(draft, old.id)
             draft.put(HOSTS, reshape.host)
             write_journalled(draft, reshape.host, reshape.plan, "replace", who, why)
             return old, reshape.host
@@ -156,6 +159,7 @@ class HostService:
             shown = view_plan(plan, draft)
             write_journalled(draft, host, plan, "retire", who, "an operator said that it is gone")
             draft.delete(HOSTS, host.id)
+            revoke_credentials(draft, host.id)
             for clash in list(draft.all(CLASHES)):
                 waited_for_it = clash.holder == host.root and clash.separated_as is None
                 if waited_for_it or host.id == clash.separated_as or clash.key == f"{host.id}/id":

@@ -59,7 +59,8 @@ def find_clash(
             return None
         if agent.report and agent.report.tree and not (agent.machine and host.machine):
             unread = agent.report.incomplete
-            if _processor(agent.report.tree, unread) != _processor(host.tree, unread):
+            known = [_processor(each, unread) for each in (host.tree, host.reported) if each]
+            if _processor(agent.report.tree, unread) not in known:
                 # Another name and other processors at once: that is no rename.
                 return _clash("clone", f"name:{agent.name}", agent, host.root, now)
     namesake = fleet.find_one(HOSTS_BY_NAME, agent.name)

@@ -115,6 +115,7 @@ class TreeReader:
         notes = [*host.tree.notes, *(contact.warnings if contact else ())]
         if host.reported and (unknown := unknown_traits(host.reported)):
             notes.append(f"traits that this reconciler does not know: {', '.join(unknown)}")
+        opened = [host.opened(each) for each in providers.values()]
         guests = seen.domains.keys() | seen.unreadable if seen and seen.domains_complete else None
         return HostView(
             id=host.id,
@@ -128,11 +129,12 @@ class TreeReader:
             topology=host.topology,
             overrides=host.overrides,
             pool=host.tree.shared_pool.name if host.tree.shared_pool else None,
-            usage=_usage(map(host.opened, providers.values())),
+            usage=_usage(opened),
             traits=tuple(sorted(tree.root.traits)) if tree else (),
             guests=None if guests is None else len(guests),
             blocked=host.blocked,
             vanished=tuple(providers[uuid].name for uuid in host.vanished if uuid in providers),
+            over_capacity=tuple(_over_capacity(opened)),
             incomplete=seen.incomplete if seen else {},
             notes=tuple(notes),
             machine=host.machine,
@@ -169,6 +171,13 @@ def _usage(providers: Iterable[Provider]) -> dict[str, Usage]:
             summed[0] += provider.used.get(name, 0)
             summed[1] += inventory.capacity
     return {name: Usage(*summed) for name, summed in sums.items()}
+
+
+def _over_capacity(providers: Iterable[Provider]) -> Iterator[str]:
+    for provider in providers:
+        for name, used in provider.used.items():
+            if (free := provider.free(name)) < 0:
+                yield f"{provider.name} has {used} {name} in use, of {used + free}"
 
 
 def _provider(tree: Tree, provider: Provider, host: Host | None) -> ProviderView:

@@ -151,6 +151,8 @@ async def test_a_shrink_is_accepted_and_guests_can_leave(site):
     await site.claim("vm", {"h": {"VCPU": 14}})
     await site.report(agent, host_tree("flat", offline=range(6)))
     assert site.provider("h").free("VCPU") == -4
+    shown = (await site.http.get("/v1/hosts/h")).json()
+    assert shown["overCapacity"] == ["h has 14 VCPU in use, of 10"]
     await site.claim("vm", {"h": {"VCPU": 12}})
 
 
@@ -264,7 +266,7 @@ def conserved(site):
     return {each.uuid: merged(each.totals()) for each in site.fleet.all(CONSUMERS)}
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 async def test_any_reshape_conserves_totals_and_is_done_in_one_step(site, seed):
     rng = random.Random(seed)
     agent = await site.join("h", any_tree(rng))

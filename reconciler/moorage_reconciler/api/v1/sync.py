@@ -1,16 +1,22 @@
 """The route that agents report to."""
 
 from moorage_common.wire.sync import SyncRequest, SyncResponse
+from moorage_reconciler.api.v1.access import agents
 from moorage_reconciler.api.v1.routing import route
+from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.model.token import Caller
+from moorage_reconciler.services.enrolment import require_host
 from moorage_reconciler.services.sync import SyncService
 
 LARGEST_REPORT = 16 << 20
 
 
 class SyncRoutes:
-    def __init__(self, service: SyncService) -> None:
+    def __init__(self, ledger: Ledger, service: SyncService) -> None:
+        self._ledger = ledger
         self._service = service
 
-    @route("POST", "/sync", max_body=LARGEST_REPORT)
-    async def sync(self, body: SyncRequest) -> SyncResponse:
+    @route("POST", "/sync", access=agents, max_body=LARGEST_REPORT)
+    async def sync(self, body: SyncRequest, caller: Caller) -> SyncResponse:
+        require_host(self._ledger.fleet, caller, body.host_id, body.name)
         return await self._service.sync(body)

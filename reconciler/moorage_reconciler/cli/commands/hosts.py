@@ -220,7 +220,7 @@ def retire(
     done = _call(context, url, json)("POST", f"{_path(host)}/retire", Retirement, Retire(apply))
     remove, release = ("Removed", "Released") if done.applied else ("Would remove", "Would release")
     names = (each.before.name for each in done.plan.providers if each.before)
-    say(f"{remove} {', '.join(names) or done.host.name}.")
+    say(f"{remove} {', '.join(names) or done.host.name}, and its agent's credential if it has one.")
     for consumer in done.plan.consumers:
         lost = {k: v for k, v in (consumer.before or {}).items() if k not in (consumer.after or {})}
         kept = f" (it keeps its share of {', '.join(consumer.after)})" if consumer.after else ""
@@ -228,8 +228,6 @@ def retire(
     if not done.plan.consumers:
         say("It holds no allocations.")
     if done.host.freshness == "fresh":
-        say(
-            f"Its agent {freshness(done.host)}; stop it, or the host will register again.", "yellow"
-        )
+        say(f"Its agent {freshness(done.host)}; stop it, or the host may register again.", "yellow")
     if not done.applied:
         say("Nothing was changed. Add --apply to retire it.")
