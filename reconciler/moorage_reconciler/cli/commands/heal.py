@@ -1,5 +1,6 @@
 """`moorage heal`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,6 +8,7 @@ import typer
 from moorage_common.client import Client
 from moorage_common.wire.base import MAX_AMOUNT
 from moorage_common.wire.heal import HealRequest
+from moorage_reconciler.cli.cloud_options import CloudStateDir, OsCloud, chosen_cloud
 from moorage_reconciler.cli.findings import show_report
 from moorage_reconciler.cli.heal_client import request_heal
 from moorage_reconciler.cli.options import Json, Url, duration, examples, new_app
@@ -19,6 +21,7 @@ app = new_app()
         "moorage heal                     preview",
         "moorage heal --apply             repair",
         "moorage heal --host h1 --verbose",
+        "moorage heal --os-cloud prod     preview an OpenStack cloud",
     )
 )
 def heal(
@@ -52,6 +55,12 @@ def heal(
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Show every finding and every changed row.")
     ] = False,
+    os_cloud: OsCloud = None,
+    state_dir: CloudStateDir = None,
+    metrics_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --os-cloud: write Prometheus metrics here."),
+    ] = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -62,6 +71,11 @@ def heal(
     if apply and dry_run:
         raise typer.BadParameter("--apply and --dry-run exclude each other")
     request = HealRequest(apply, grace, max_releases, host, consumer, tuple(kinds or ()))
-    with Client(url) as client:
-        report = request_heal(client, request)
+    if cloud := chosen_cloud(os_cloud, state_dir):
+        report = cloud.heal(request, url, metrics_file)
+    elif metrics_file:
+        raise typer.BadParameter("--metrics-file needs --os-cloud; a reconciler has /metrics")
+    else:
+        with Client(url) as client:
+            report = request_heal(client, request)
     raise typer.Exit(show_report(report, as_json=as_json, verbose=verbose))

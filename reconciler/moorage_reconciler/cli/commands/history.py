@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from moorage_common.client import Client
 from moorage_common.wire.journal import MOST_ENTRIES_PER_PAGE, History, HistoryEntry, HistoryQuery
+from moorage_reconciler.cli.cloud_options import CloudStateDir, OsCloud, chosen_cloud
 from moorage_reconciler.cli.options import Json, Url, examples, new_app
 from moorage_reconciler.cli.output import print_json, print_table, say
 from moorage_reconciler.cli.plans import print_plan
@@ -24,15 +25,20 @@ def history(
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Show before and after.")
     ] = False,
+    os_cloud: OsCloud = None,
+    state_dir: CloudStateDir = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Show the journal of reshapes and repairs, newest first."""
     query = HistoryQuery(host, consumer, run)
-    with Client(url) as client:
-        found = _pages(
-            lambda q: client.call("GET", "/v1/journal", History, params=asdict(q)), query, limit
-        )
+    if cloud := chosen_cloud(os_cloud, state_dir):
+        found = _pages(cloud.history, query, limit)
+    else:
+        with Client(url) as client:
+            found = _pages(
+                lambda q: client.call("GET", "/v1/journal", History, params=asdict(q)), query, limit
+            )
     if as_json:
         print_json(found)
     elif not found.entries:

@@ -6,6 +6,7 @@ import typer
 
 from moorage_common.client import Client
 from moorage_common.wire.heal import HoldList, LiftHolds
+from moorage_reconciler.cli.cloud_options import CloudStateDir, OsCloud, chosen_cloud
 from moorage_reconciler.cli.options import Json, Url, examples, new_app
 from moorage_reconciler.cli.output import print_json, print_table, say
 
@@ -16,13 +17,22 @@ app = new_app()
     invoke_without_command=True,
     epilog=examples("moorage holds", "moorage holds lift --run 3f9c1e0a77b2"),
 )
-def holds(context: typer.Context, url: Url = None, as_json: Json = False) -> None:
+def holds(
+    context: typer.Context,
+    os_cloud: OsCloud = None,
+    state_dir: CloudStateDir = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
     """List the consumers that an undo has held back from healing."""
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: context.params}
         return
-    with Client(url) as client:
-        found = client.call("GET", "/v1/holds", HoldList)
+    if cloud := chosen_cloud(os_cloud, state_dir):
+        found = cloud.holds()
+    else:
+        with Client(url) as client:
+            found = client.call("GET", "/v1/holds", HoldList)
     if as_json:
         print_json(found)
     elif found.holds:
@@ -39,6 +49,8 @@ def lift(
         str | None, typer.Option("--run", metavar="RUN", help="All that undoing this run left.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every hold.")] = False,
+    os_cloud: OsCloud = None,
+    state_dir: CloudStateDir = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -46,8 +58,11 @@ def lift(
     if not (consumers or run or everything):
         raise typer.BadParameter("give consumer UUIDs, --run or --all")
     request = LiftHolds(tuple(consumers or ()), run, everything)
-    with Client(url) as client:
-        lifted = client.call("POST", "/v1/holds/lift", HoldList, body=request)
+    if cloud := chosen_cloud(os_cloud, state_dir):
+        lifted = cloud.lift(request)
+    else:
+        with Client(url) as client:
+            lifted = client.call("POST", "/v1/holds/lift", HoldList, body=request)
     if as_json:
         print_json(lifted)
     else:

@@ -6,6 +6,7 @@ import typer
 
 from moorage_common.client import Client
 from moorage_common.wire.heal import UndoRequest
+from moorage_reconciler.cli.cloud_options import CloudStateDir, OsCloud, chosen_cloud
 from moorage_reconciler.cli.findings import show_report
 from moorage_reconciler.cli.heal_client import request_undo
 from moorage_reconciler.cli.options import Json, Url, examples, new_app
@@ -20,6 +21,8 @@ def undo(
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Show every changed row.")
     ] = False,
+    os_cloud: OsCloud = None,
+    state_dir: CloudStateDir = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -27,6 +30,10 @@ def undo(
 
     Exits 0 when all is restored, and 3 when something could not be.
     """
-    with Client(url) as client:
-        report = request_undo(client, run, UndoRequest(apply=not dry_run))
+    request = UndoRequest(apply=not dry_run)
+    if cloud := chosen_cloud(os_cloud, state_dir):
+        report = cloud.undo(run, request)
+    else:
+        with Client(url) as client:
+            report = request_undo(client, run, request)
     raise typer.Exit(show_report(report, as_json=as_json, verbose=verbose))

@@ -1,0 +1,18 @@
+"""`moorage export`."""
+
+from moorage_reconciler.cli.cloud_options import NamedCloud
+from moorage_reconciler.cli.options import Json, Url, examples, new_app
+
+app = new_app()
+
+
+@app.command(epilog=examples("moorage export --os-cloud new-placement"))
+def export(os_cloud: NamedCloud, url: Url = None, as_json: Json = False) -> None:
+    """Copy the ledger into an empty OpenStack Placement.
+
+    If that fails, or the ledger changes meanwhile, the Placement is emptied again.
+    """
+    from moorage_reconciler.cli.cloud_transfer import transfer
+    from moorage_reconciler.services.cloud_transfer import export_books
+
+    transfer(export_books, "Exported", os_cloud, url, as_json)

@@ -1,0 +1,116 @@
+"""Everything that a Placement holds, whether it is ours or a cloud's, and comparing two."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from moorage_reconciler.model.consumer import CONSUMERS, Consumer
+from moorage_reconciler.model.fleet import Fleet, FleetView
+from moorage_reconciler.model.names import CLASSES, TRAITS, CustomName
+from moorage_reconciler.model.provider import PROVIDERS, Provider
+from moorage_reconciler.model.tables import TABLES
+
+R = TypeVar("R", Provider, Consumer)
+
+Aspects = dict[str, object]
+
+_MOST_LISTED = 5
+
+
+class Books(Struct, frozen=True):
+    providers: dict[str, Provider] = {}
+    consumers: dict[str, Consumer] = {}
+    classes: tuple[str, ...] = ()
+    traits: tuple[str, ...] = ()
+    """The custom ones, as for `classes`, whether or not a provider has them."""
+
+    def as_fleet(self) -> Fleet:
+        """For whatever reads a fleet, such as the search."""
+        fleet = Fleet(TABLES)
+        fleet.apply(
+            {
+                PROVIDERS: dict(self.providers),
+                CONSUMERS: dict(self.consumers),
+                CLASSES.custom: {name: CustomName(name) for name in self.classes},
+                TRAITS.custom: {name: CustomName(name) for name in self.traits},
+            }
+        )
+        return fleet
+
+
+def books_of(fleet: FleetView) -> Books:
+    return Books(
+        {each.uuid: each for each in fleet.all(PROVIDERS)},
+        {each.uuid: each for each in fleet.all(CONSUMERS)},
+        tuple(each.name for each in fleet.all(CLASSES.custom)),
+        tuple(each.name for each in fleet.all(TRAITS.custom)),
+    )
+
+
+def provider_aspects(provider: Provider) -> Aspects:
+    return {
+        "name": provider.name,
+        "parent": provider.parent,
+        "inventories": provider.inventories,
+        "traits": provider.traits,
+        "aggregates": frozenset(provider.aggregates),
+        "generation": provider.generation,
+    }
+
+
+def consumer_aspects(consumer: Consumer) -> Aspects:
+    return {
+        "allocations": frozenset(consumer.allocations),
+        "project": consumer.project,
+        "user": consumer.user,
+        "type": consumer.type,
+        "generation": consumer.generation,
+    }
+
+
+def unlike(one: Aspects, other: Aspects, ignore: tuple[str, ...] = ()) -> str:
+    """The aspects that differ, in words. Empty if none does."""
+    return ", ".join(key for key in one if key not in ignore and one[key] != other[key])
+
+
+def missing_from(
+    books: Books, side: str, wanted: Books, ignore: tuple[str, ...] = ()
+) -> Iterator[str]:
+    """A sentence for each thing in `wanted` that `books`, called `side`, lacks or has otherwise."""
+    yield from _missing(books.providers, side, wanted.providers, provider_aspects, ignore)
+    yield from _missing(books.consumers, side, wanted.consumers, consumer_aspects, ignore)
+    for name in sorted({*wanted.classes} - {*books.classes} | {*wanted.traits} - {*books.traits}):
+        yield f"{name} is not in {side}"
+
+
+def changes_between(before: Books, after: Books, ignore: tuple[str, ...] = ()) -> list[str]:
+    found = list(missing_from(after, "the later reading", before, ignore))
+    for old, new in ((before.providers, after.providers), (before.consumers, after.consumers)):
+        found += [f"{_called(new[uuid])} is new" for uuid in new.keys() - old.keys()]
+    names = {*after.classes} - {*before.classes} | {*after.traits} - {*before.traits}
+    return found + [f"{name} is new" for name in sorted(names)]
+
+
+def _missing(
+    found: Mapping[str, R],
+    side: str,
+    wanted: Mapping[str, R],
+    aspects: Callable[[R], Aspects],
+    ignore: tuple[str, ...],
+) -> Iterator[str]:
+    for uuid, record in wanted.items():
+        if uuid not in found:
+            yield f"{_called(record)} is not in {side}"
+        elif differing := unlike(aspects(record), aspects(found[uuid]), ignore):
+            yield f"{_called(record)} differs in {side}: {differing}"
+
+
+def _called(record: Provider | Consumer) -> str:
+    return f"provider {record.name}" if isinstance(record, Provider) else f"consumer {record.uuid}"
+
+
+def listing(sentences: Sequence[str]) -> str:
+    """The first few, for an error message."""
+    more = len(sentences) - _MOST_LISTED
+    return "; ".join(sentences[:_MOST_LISTED]) + (f"; and {more} more" if more > 0 else "")

@@ -1,0 +1,1 @@
+"""Clients for an existing cloud: its Keystone, Nova and Placement."""
