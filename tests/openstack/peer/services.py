@@ -1,0 +1,164 @@
+"""Starting and stopping a real Keystone, Nova and Placement on loopback."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+
+from tests.openstack.peer import configs
+from tests.support.waiting import free_port, until
+
+HERE = Path(__file__).parent
+HOSTS = ("h1", "h2", "h3")
+START_SECONDS = 900
+
+
+def install():
+    """The virtualenv of the pinned services, made once under the user's cache directory."""
+    requirements = HERE / "requirements.txt"
+    digest = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:12]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "moorage")
+    cache.mkdir(parents=True, exist_ok=True)
+    venv = cache / f"openstack-{digest}"
+    with (cache / "openstack.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (venv / "complete").exists():
+            uv = shutil.which("uv")
+            assert uv, "this suite installs OpenStack with uv; run it with scripts/test openstack"
+            subprocess.run([uv, "venv", "-q", "--clear", "-p", sys.executable, venv], check=True)
+            pip = [uv, "pip", "install", "-q", "-p", venv / "bin/python", "-r", requirements]
+            subprocess.run(pip, check=True)
+            (venv / "complete").touch()
+    return venv
+
+
+class Services:
+    """Use as a context manager. The catalog names `placement_url`, whoever listens there."""
+
+    def __init__(self, directory):
+        self.directory = Path(directory)
+        self.venv = install()
+        self.keystone_url, self.nova_url, self.placement_url, self._stub_url = (
+            f"http://127.0.0.1:{free_port()}" for _ in range(4)
+        )
+        self.placement_conf = self.directory / "placement.conf"
+        self._processes = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for name in list(self._processes):
+            self.stop(name)
+
+    def start_keystone(self):
+        conf = self.directory / "keystone.conf"
+        conf.write_text(configs.keystone_conf(self.directory))
+        manage = ["keystone-manage", "--config-file", conf]
+        owner = ["--keystone-user", os.getuid(), "--keystone-group", os.getgid()]
+        self._check(*manage, "db_sync")
+        self._check(*manage, "fernet_setup", *owner)
+        self._check(
+            *manage,
+            "bootstrap",
+            f"--bootstrap-password={configs.PASSWORD}",
+            "--bootstrap-region-id=RegionOne",
+            f"--bootstrap-public-url={self.keystone_url}/v3",
+            f"--bootstrap-internal-url={self.keystone_url}/v3",
+        )
+        self.resume_keystone()
+        self.placement_conf.write_text(
+            configs.placement_conf(self.directory / "placement.db", self.keystone_url)
+        )
+
+    def resume_keystone(self):
+        env = {"OS_KEYSTONE_CONFIG_DIR": str(self.directory)}
+        self._gunicorn("keystone", "keystone.wsgi.api:application", self.keystone_url, env)
+
+    def start_placement(self, name="placement", url=None):
+        """Each name has a database of its own."""
+        directory = self.directory / name
+        directory.mkdir(exist_ok=True)
+        conf = configs.placement_conf(directory / "placement.db", self.keystone_url)
+        (directory / "placement.conf").write_text(conf)
+        env = {"OS_PLACEMENT_CONFIG_DIR": str(directory)}
+        self._gunicorn(name, "placement.wsgi.api:application", url or self.placement_url, env)
+
+    def start_nova(self):
+        conf = configs.nova_conf(self.directory, self.keystone_url, self._stub_url)
+        (self.directory / "nova.conf").write_text(conf)
+        shutil.copy(self.venv / "etc/nova/api-paste.ini", self.directory)
+        cell0 = f"--database_connection=sqlite:///{self.directory}/cell0.db?timeout=60"
+        for step in ("api_db sync", f"cell_v2 map_cell0 {cell0}", "cell_v2 create_cell", "db sync"):
+            done = self.nova_manage(*step.split())
+            assert done.returncode == 0, done.stdout + done.stderr
+        ports = [httpx.URL(url).port for url in (self.nova_url, self._stub_url)]
+        command = ["python", HERE / "nova_process.py", *ports, *HOSTS]
+        self._serve("nova", command, self.nova_url, {"OS_NOVA_CONFIG_DIR": str(self.directory)})
+
+    def nova_manage(self, *arguments):
+        return self._run("nova-manage", "--config-file", self.directory / "nova.conf", *arguments)
+
+    @contextlib.contextmanager
+    def cell_down(self):
+        database, away = self.directory / "cell1.db", self.directory / "cell1.away"
+        database.rename(away)
+        try:
+            yield
+        finally:
+            away.replace(database)
+
+    def stop(self, name):
+        process = self._processes.pop(name)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+    def _command(self, program, *arguments):
+        return ["nice", *map(str, (self.venv / "bin" / program, *arguments))]
+
+    def _run(self, *command):
+        return subprocess.run(
+            self._command(*command), capture_output=True, text=True, timeout=START_SECONDS
+        )
+
+    def _check(self, *command):
+        done = self._run(*command)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def _gunicorn(self, name, application, url, env):
+        # OpenStack's applications read the command line, so the options go around it.
+        options = f"--bind {url.removeprefix('http://')} --timeout 600 --no-control-socket"
+        script = (
+            "import sys; from gunicorn.app.wsgiapp import WSGIApplication; "
+            f"sys.argv[1:] = [{application!r}]; server = WSGIApplication(); "
+            "del sys.argv[1:]; server.run()"
+        )
+        self._serve(name, ["python", "-c", script], url, env | {"GUNICORN_CMD_ARGS": options})
+
+    def _serve(self, name, command, url, env):
+        log = self.directory / f"{name}.log"
+        with log.open("ab") as file:
+            process = self._processes[name] = subprocess.Popen(
+                self._command(*command),
+                env=os.environ | env,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+
+        def answers():
+            assert process.poll() is None, log.read_text()[-5000:]
+            try:
+                return httpx.get(url, timeout=60, trust_env=False, verify=False).status_code < 500
+            except httpx.TransportError:
+                return False
+
+        until(answers, f"{name} to start", START_SECONDS)
