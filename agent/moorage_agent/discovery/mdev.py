@@ -18,6 +18,8 @@ class SliceType:
     """How many more can be made on this function now."""
     max_instances: int | None = None
     """How many fit on the whole card, where the driver says so."""
+    is_mdev: bool = True
+    """False where the VF itself becomes the vGPU."""
 
 
 @dataclass(frozen=True)
@@ -79,4 +81,4 @@ def _mdev_types(sysfs: Sysfs, path: str) -> list[SliceType]:
 def _creatable_types(table: str) -> list[SliceType]:
     """Rows such as `557 : NVIDIA A2-4Q`. A VF that is a vGPU already lists none."""
     rows = re.findall(r"^\s*([0-9]+)\s*:\s*(.+?)\s*$", table, re.M)
-    return [SliceType(f"nvidia-{number}", name, available=1) for number, name in rows]
+    return [SliceType(f"nvidia-{n}", name, available=1, is_mdev=False) for n, name in rows]

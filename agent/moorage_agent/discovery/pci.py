@@ -24,6 +24,7 @@ class Function:
     subsystem_device: str | None = None
     numa_node: int | None = None
     iommu_group: str | None = None
+    driver: str | None = None
     physical_function: str | None = None
     """Set on a VF."""
     total_vfs: int = 0
@@ -75,6 +76,7 @@ def _read_function(sysfs: Sysfs, address: str) -> Function:
         subsystem_device=sysfs.optional(f"{path}/subsystem_device", _hexadecimal),
         numa_node=None if node == -1 else node,
         iommu_group=sysfs.link_name(f"{path}/iommu_group"),
+        driver=sysfs.link_name(f"{path}/driver") if "driver" in names else None,
         physical_function=sysfs.link_name(f"{path}/physfn"),
         total_vfs=total_vfs,
         vfs=vfs,

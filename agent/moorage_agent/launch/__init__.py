@@ -1,0 +1,1 @@
+"""Building guests. Only an agent that has opted in imports this."""

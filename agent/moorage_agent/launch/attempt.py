@@ -1,0 +1,112 @@
+"""One attempt on this host: its record, its domain, and the rules for removing them.
+
+The order of writes makes a kill harmless anywhere. The record comes before the directory, the
+claim before a vGPU, `may_have_domain` before the domain, and `started` before the guest's first
+instruction. Removal goes the other way.
+"""
+
+import contextlib
+import shutil
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import fromstring
+
+import structlog
+from msgspec import structs
+
+from moorage_agent.launch import slices
+from moorage_agent.launch.records import FORMAT, Record
+from moorage_agent.launch.site import Site
+from moorage_agent.launch.storage import STARTED
+from moorage_agent.virt import marks
+from moorage_agent.virt.control import Found, Power
+from moorage_common.files import sync_directory
+from moorage_common.wire.builds import Order
+
+
+class Attempt:
+    """Used only by the one worker that holds its instance."""
+
+    def __init__(self, site: Site, record: Record) -> None:
+        self.site = site
+        self.record = record
+        self.directory = Path(record.directory)
+        self.log = structlog.get_logger().bind(instance=record.instance, attempt=record.attempt)
+
+    @classmethod
+    def of(cls, site: Site, order: Order) -> "Attempt":
+        if record := site.records.get(order.attempt):
+            return cls(site, record)
+        directory = site.guests / order.attempt
+        attempt = cls(site, Record(FORMAT, order.instance, order.attempt, str(directory)))
+        if order.want == "run" and not (order.may_start or directory.exists()):
+            attempt.note()
+        else:
+            attempt._recover()
+        return attempt
+
+    def _recover(self) -> None:
+        """The record is corrupt, lost or never was. In doubt, the guest has been active."""
+        power = self.power()
+        if self.directory.exists():
+            has_run = (self.directory / STARTED).exists() or power == "running"
+        else:
+            has_run = power is not None
+        self.note(may_have_domain=True, phase="active" if has_run else "building")
+
+    def note(self, **changes: Any) -> None:
+        self.record = self.site.records.put(structs.replace(self.record, **changes))
+
+    def power(self) -> Power | None:
+        """None if the attempt has no domain. One that only has the instance's UUID is not its."""
+        found = self.site.control.find(self.record.instance)
+        return found.power if found and self.owns(found) else None
+
+    def owns(self, found: Found) -> bool:
+        own = marks.read(fromstring(found.xml))
+        return (own.get("instance"), own.get("attempt")) == (
+            self.record.instance,
+            self.record.attempt,
+        )
+
+    def activate(self) -> None:
+        self.note(phase="active", step="spawning", failure=None)
+        self.log.info("guest active")
+        self.site.rescan()
+
+    def roll_back(self) -> None:
+        """Remove the attempt, unless its guest has been active."""
+        if self.record.phase == "active":
+            return
+        if self.record.phase != "cleaning" and self._is_running():
+            self.activate()
+        else:
+            self.remove()
+
+    def _is_running(self) -> bool:
+        """A kill, or a lost answer, can come between resuming the guest and noting that."""
+        return self.record.may_have_domain and self.power() == "running"
+
+    def remove(self) -> None:
+        record, control = self.record, self.site.control
+        if record.phase != "cleaning":
+            self.note(phase="cleaning")
+        found = control.find(record.instance) if record.may_have_domain else None
+        if found and self.owns(found):
+            control.remove(record.instance)
+        if found and not self.owns(found) and self._uses_disk(found):
+            self.log.warning("a domain that is not ours uses the disk, which stays")
+        else:
+            made = record.claim.slices if record.claim else ()
+            slices.remove(self.site.settings.sysfs, record.attempt, made)
+            if self.directory.exists():
+                shutil.rmtree(self.directory)
+                with contextlib.suppress(FileNotFoundError):
+                    sync_directory(self.directory.parent)
+        self.note(phase="cleaned", claim=None)
+        self.log.info("attempt cleaned")
+        self.site.rescan()
+
+    def _uses_disk(self, found: Found) -> bool:
+        sources = fromstring(found.xml).iterfind("devices/disk//source[@file]")
+        return any(Path(each.attrib["file"]).parent == self.directory for each in sources)

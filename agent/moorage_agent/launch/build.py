@@ -1,0 +1,173 @@
+"""The steps from an order to a running guest. Each can be repeated after a kill."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import get_args
+
+from moorage_agent.gaps import Unreadable
+from moorage_agent.launch import slices, storage
+from moorage_agent.launch.attachments import check_networks, find_volume
+from moorage_agent.launch.attempt import Attempt
+from moorage_agent.launch.definition import Disks, choose_platform, domain_xml
+from moorage_agent.launch.failures import BuildFailure, Interrupted, NotAnywhere, NotHere
+from moorage_agent.launch.records import Slice
+from moorage_agent.launch.storage import CONSOLE, DISK, GB, STARTED, Base
+from moorage_agent.launch.waiting import CHECK_SECONDS, holding, in_background, result_of
+from moorage_agent.virt.control import VirtError
+from moorage_common.wire.builds import GuestSpec, Order, Step
+
+_STEPS: tuple[Step, ...] = get_args(Step)
+_FAILED: dict[Step, str] = {
+    "networking": "the host could not prepare the guest",
+    "block_device_mapping": "the host could not prepare the disks",
+    "spawning": "the hypervisor could not start the guest",
+}
+
+
+class Build:
+    def __init__(self, attempt: Attempt, guest: GuestSpec, latest: Callable[[], Order]) -> None:
+        """`latest` gives the order as it stands now, or raises `Interrupted`."""
+        self._attempt = attempt
+        self._site = attempt.site
+        self._control = attempt.site.control
+        self._guest = guest
+        self._latest = latest
+        self._instance = attempt.record.instance
+
+    def run(self) -> None:
+        """Go as far as the order allows. A failure is recorded, and left to be rolled back."""
+        attempt = self._attempt
+        # Outside the `try`: while libvirt cannot say what became of a domain, nothing has failed.
+        defined = attempt.record.may_have_domain and attempt.power() is not None
+        try:
+            with self._explained():
+                if not defined:
+                    with holding(self._site.slots, self._check):
+                        self._define()
+                attempt.note(phase="ready", step="spawning", may_have_domain=True)
+                if self._latest().may_start:
+                    self._start()
+        except BuildFailure as error:
+            failure = error.report(self._step)
+            attempt.log.warning("build failed", step=failure.step, error=failure.detail)
+            attempt.note(phase="building", failure=failure)
+
+    def _define(self) -> None:
+        attempt, guest = self._attempt, self._guest
+        self._begin("networking")
+        if self._is_defined():
+            return
+        slices.remove(self._site.settings.sysfs, attempt.record.attempt, self._earlier_slices())
+        attempt.record, holdings = self._site.claim(attempt.record, guest)
+        networks = in_background("networks", lambda: check_networks(self._control, guest.networks))
+
+        def check() -> None:
+            self._check()
+            if networks.done():
+                networks.result()
+
+        self._begin("block_device_mapping")
+        volumes = [find_volume(self._control, each, holdings.disks) for each in guest.volumes]
+        storage.make_directory(attempt.directory)
+        base = self._site.images.get(guest.image, attempt.directory, check) if guest.image else None
+        if size := self._root_size(base):
+            storage.make_disk(attempt.directory / DISK, size, base)
+        result_of(networks, self._check)
+
+        self._begin("spawning")
+        claim = attempt.record.claim
+        assert claim is not None
+        wanted = self._site.settings.config.launch.virt_type
+        platform = choose_platform(self._control.capabilities(), wanted)
+        slices.create(self._site.settings.sysfs, claim.slices)
+        storage.make_file(attempt.directory / CONSOLE)
+        xml = domain_xml(attempt.record, claim, guest, Disks(bool(size), base, volumes), platform)
+        attempt.note(may_have_domain=True)
+        if not self._is_defined():  # Once more, as defining would replace a domain made meanwhile.
+            self._control.define(xml)
+
+    def _is_defined(self) -> bool:
+        found = self._control.find(self._instance)
+        if found and not self._attempt.owns(found):
+            # On another host it would be a second copy.
+            raise NotAnywhere(
+                "a guest with this ID exists already",
+                f"domain {self._instance} is on the host, and this attempt did not create it",
+            )
+        return found is not None
+
+    def _earlier_slices(self) -> tuple[Slice, ...]:
+        claim = self._attempt.record.claim
+        return claim.slices if claim else ()
+
+    def _root_size(self, base: Base | None) -> int:
+        """A flavor with no disk gives the image's own size."""
+        size, needed = self._guest.disk_gb * GB, base.size if base else 0
+        if 0 < size < needed:
+            raise NotAnywhere(
+                f"the image needs a disk of {-(-needed // GB)} GB, "
+                f"and the flavor has {self._guest.disk_gb} GB"
+            )
+        return size or needed
+
+    def _start(self) -> None:
+        """Always by way of a pause, so that a domain found running is known to have been ready."""
+        attempt = self._attempt
+        if attempt.power() == "off":
+            with holding(self._site.slots, self._check):
+                self._check()
+                slices.create(self._site.settings.sysfs, self._earlier_slices())  # After a reboot.
+                self._control.start_paused(self._instance)
+        if attempt.power() == "paused":
+            self._wait_until_plugged()
+            self._check()
+            storage.make_file(attempt.directory / STARTED)
+            self._control.resume(self._instance)
+        # A guest that runs and at once powers itself off has still been built.
+        if (power := attempt.power()) != "running" and not (
+            power == "off" and (attempt.directory / STARTED).exists()
+        ):
+            raise NotHere(_FAILED["spawning"], f"its domain is {power or 'gone'}, not running")
+        attempt.activate()
+
+    def _wait_until_plugged(self) -> None:
+        paused_at = time.monotonic()
+        awaited = [each for each in self._guest.networks if each.plug_timeout is not None]
+        while awaited := [each for each in awaited if each.name not in self._latest().plugged]:
+            self._check()
+            waited = time.monotonic() - paused_at
+            for network in [each for each in awaited if waited >= (each.plug_timeout or 0)]:
+                late = (
+                    f"network {network.name} was not plugged within {network.plug_timeout:g}s: "
+                    "no network-vif-plugged event came"
+                )
+                if network.plug_fatal:
+                    raise NotAnywhere(late, step="networking")
+                self._attempt.note(warnings=tuple({*self._attempt.record.warnings, late}))
+                awaited.remove(network)
+            time.sleep(CHECK_SECONDS)
+
+    @property
+    def _step(self) -> Step:
+        return self._attempt.record.step or _STEPS[0]
+
+    def _begin(self, step: Step) -> None:
+        self._check()
+        self._attempt.note(phase="building", step=step)
+
+    def _check(self) -> None:
+        if self._latest().want != "run":
+            raise Interrupted
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (BuildFailure, Interrupted):
+            raise
+        except (VirtError, OSError, Unreadable) as error:
+            raise NotHere(_FAILED[self._step], str(error)) from error
+        except Exception as error:  # Even a bug must end in a rollback, not in a stuck build.
+            self._attempt.log.exception("internal error in a build")
+            raise NotHere(_FAILED[self._step], f"internal error: {error!r}") from error

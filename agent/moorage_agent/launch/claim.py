@@ -1,0 +1,101 @@
+"""The local claim: from amounts on providers to the very CPUs, pages and devices. No I/O."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from moorage_agent.cpusets import format_cpuset
+from moorage_agent.discovery.facts import Facts
+from moorage_agent.launch.claim_devices import DevicePicker
+from moorage_agent.launch.failures import NotAnywhere, NotHere
+from moorage_agent.launch.holdings import Holdings
+from moorage_agent.launch.records import Cell, Claim
+from moorage_common.wire.builds import GuestSpec
+from moorage_common.wire.tree import HostTree, WantedProvider, hugepage_class
+
+_CHANGED = "the host's hardware has changed"
+
+
+def make_claim(
+    attempt: str, guest: GuestSpec, tree: HostTree, facts: Facts, holdings: Holdings
+) -> Claim:
+    """The guest gets what was allocated, so that it reads back as exactly that."""
+    if gone := guest.allocations.keys() - {provider.key for provider in tree.providers}:
+        raise NotHere(_CHANGED, f"this host has no provider {min(gone)}")
+    pinning: list[tuple[int, ...]] = []
+    cells: list[Cell] = []
+    strays: list[int] = []
+    picker = DevicePicker(attempt, facts.functions, holdings)
+    for provider in tree.providers:
+        amounts = guest.allocations.get(provider.key, {})
+        # Guest storage is not measured for a claim. Making the disk shows whether it is there.
+        if lacking := amounts.keys() - provider.inventories.keys() - {"DISK_GB"}:
+            raise NotHere(_CHANGED, f"{provider.key} has no {min(lacking)}")
+        if provider.address:
+            picker.pick(provider, amounts)
+            continue
+        first = len(pinning)
+        pinning += [provider.shared_cpus] * amounts.get("VCPU", 0)
+        dedicated = _dedicated(provider, amounts.get("PCPU", 0), tree, facts, holdings)
+        pinning += [(cpu,) for cpu in dedicated]
+        vcpus = tuple(range(first, len(pinning)))
+        if own := list(_cells(provider, amounts, facts, holdings)):
+            cells += [structs.replace(own[0], vcpus=vcpus), *own[1:]]
+        else:
+            strays += vcpus
+    if not (pinning and cells):
+        raise NotAnywhere("the flavor asks for no CPU or no memory")
+    cells[0] = structs.replace(cells[0], vcpus=tuple(sorted((*cells[0].vcpus, *strays))))
+    return Claim(tuple(pinning), tuple(cells), picker.devices(guest.networks), picker.slices())
+
+
+def _dedicated(
+    provider: WantedProvider, count: int, tree: HostTree, facts: Facts, holdings: Holdings
+) -> list[int]:
+    if not count:
+        return []
+    holdings.require_complete()
+    shared = {cpu for each in tree.providers for cpu in each.shared_cpus}
+    # As in the ledger, a vCPU that may also run on a shared CPU holds no dedicated one.
+    taken = {cpu for cpus in holdings.cpu_sets if cpus.isdisjoint(shared) for cpu in cpus}
+    free = [cpu for cpu in provider.dedicated_cpus if cpu not in taken]
+    if len(free) < count:
+        raise NotHere(
+            "the host has too few free dedicated CPUs",
+            f"{count} dedicated CPUs are needed on {provider.key}, "
+            f"and other guests leave {format_cpuset(free) or 'none'}",
+        )
+    # The flat layout does not choose a node, but one that has enough is still the better home.
+    on_nodes = ([cpu for cpu in free if cpu in (node.cpus or ())] for node in facts.nodes or ())
+    return next((cpus for cpus in on_nodes if len(cpus) >= count), free)[:count]
+
+
+def _cells(
+    provider: WantedProvider, amounts: dict[str, int], facts: Facts, holdings: Holdings
+) -> Iterator[Cell]:
+    nodes = facts.nodes or ()
+    # With one node there is nothing to bind to, and its kernel may not know NUMA at all.
+    node = provider.numa_node if len(nodes) > 1 else None
+    if megabytes := amounts.get("MEMORY_MB"):
+        yield Cell(node, megabytes * 1024, None)
+    for size in sorted({size for each in nodes if each.memory for size in each.memory.hugepages}):
+        if pages := amounts.get(hugepage_class(size)):
+            _check_pages(size, pages, node, facts, holdings)
+            yield Cell(node, pages * size, size)
+
+
+def _check_pages(size: int, pages: int, node: int | None, facts: Facts, holdings: Holdings) -> None:
+    holdings.require_complete()
+    held = holdings.pages()
+    left = {
+        each.id: each.memory.hugepages.get(size, 0) - held[size, each.id]
+        for each in facts.nodes or ()
+        if each.memory
+    }
+    anywhere = sum(left.values()) - held[size, None]
+    free = anywhere if node is None else min(anywhere, left.get(node, 0))
+    if free < pages:
+        raise NotHere(
+            "the host has too few free hugepages",
+            f"{pages} pages of {size} KiB are needed, and other guests leave {max(free, 0)}",
+        )

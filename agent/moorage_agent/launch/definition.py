@@ -1,0 +1,208 @@
+"""A guest's domain XML. No I/O."""
+
+import re
+import string
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
+
+from moorage_agent.cpusets import format_cpuset
+from moorage_agent.gaps import printable
+from moorage_agent.launch.attachments import Volume
+from moorage_agent.launch.failures import NotHere
+from moorage_agent.launch.records import Claim, Record
+from moorage_agent.launch.storage import CONSOLE, DISK, Base
+from moorage_agent.virt import marks
+from moorage_common.wire.builds import GuestSpec, NetworkSpec
+
+_MACHINES = {"x86_64": "q35", "aarch64": "virt"}
+
+
+class Platform(NamedTuple):
+    virt_type: str
+    architecture: str
+
+
+class Disks(NamedTuple):
+    has_root: bool
+    base: Base | None = None
+    volumes: Sequence[Volume] = ()
+
+
+def choose_platform(capabilities: str, wanted: str) -> Platform:
+    """KVM where libvirt offers it, and software emulation otherwise."""
+    root = fromstring(capabilities)
+    architecture = root.findtext("host/cpu/arch", "")
+    offered = [
+        domain.get("type", "")
+        for guest in root.iterfind("guest[os_type='hvm']/arch")
+        if guest.get("name") == architecture
+        for domain in guest.iterfind("domain")
+    ]
+    for virt_type in ("kvm", "qemu", "test") if wanted == "auto" else (wanted,):
+        if virt_type in offered:
+            return Platform(virt_type, architecture)
+    detail = f"launch.virt_type is {wanted}, and libvirt offers {', '.join(offered) or 'no QEMU'}"
+    raise NotHere("the host cannot run guests", detail)
+
+
+def domain_xml(record: Record, claim: Claim, guest: GuestSpec, disks: Disks, on: Platform) -> str:
+    domain = Element("domain", type=on.virt_type)
+    slug = re.sub(r"[^A-Za-z0-9_]+", "-", guest.name)[:40].strip("-") or "guest"
+    _add(domain, "name", f"{slug}-{record.instance[:8]}")
+    _add(domain, "uuid", record.instance)
+    _add(domain, "title", printable(guest.name))
+    project, user = printable(guest.project), printable(guest.user)
+    marks.write(
+        domain, instance=record.instance, attempt=record.attempt, project=project, user=user
+    )
+    _add_machine(domain, on)
+    _add_cpus(domain, claim)
+    _add_memory(domain, claim, on)
+    devices = _add(domain, "devices")
+    _add_disks(devices, Path(record.directory), guest, disks)
+    for position, network in enumerate(guest.networks):
+        vf = next((each.address for each in claim.devices if each.network == position), None)
+        _add_interface(devices, network, vf)
+    _add_host_devices(devices, claim)
+    # A terminal with a log, so that `virsh console` works too.
+    serial = _add(devices, "serial", type="pty")
+    _add(serial, "log", file=str(Path(record.directory) / CONSOLE), append="on")
+    _add(devices, "controller", type="usb", model="none")
+    _add(devices, "memballoon", model="none")
+    return tostring(domain, encoding="unicode")
+
+
+def _add(parent: Element, tag: str, text: object = None, /, **attributes: object) -> Element:
+    element = SubElement(parent, tag, {name: str(value) for name, value in attributes.items()})
+    element.text = None if text is None else str(text)
+    return element
+
+
+def _add_machine(domain: Element, on: Platform) -> None:
+    system = _add(domain, "os")
+    kind = _add(system, "type", "hvm", arch=on.architecture)
+    if on.architecture in _MACHINES:
+        kind.set("machine", _MACHINES[on.architecture])
+        _add(_add(domain, "features"), "acpi")
+    if on.architecture == "aarch64":
+        system.set("firmware", "efi")
+    _add(domain, "clock", offset="utc")
+
+
+def _add_cpus(domain: Element, claim: Claim) -> None:
+    _add(domain, "vcpu", len(claim.pinning))
+    tuning = _add(domain, "cputune")
+    for vcpu, cpus in enumerate(claim.pinning):
+        _add(tuning, "vcpupin", vcpu=vcpu, cpuset=format_cpuset(cpus))
+    # QEMU's own threads stay off other guests' dedicated CPUs.
+    _add(tuning, "emulatorpin", cpuset=format_cpuset({c for cpus in claim.pinning for c in cpus}))
+
+
+def _add_memory(domain: Element, claim: Claim, on: Platform) -> None:
+    cells, split = claim.cells, len(claim.cells) > 1
+    _add(domain, "memory", sum(cell.size_kib for cell in cells), unit="KiB")
+    cpu = _add(domain, "cpu")
+    if on.virt_type == "kvm":
+        cpu.set("mode", "host-passthrough" if on.architecture == "aarch64" else "host-model")
+    elif on.architecture == "aarch64":
+        cpu.set("mode", "maximum")
+    if split:
+        numa = _add(cpu, "numa")
+        for number, cell in enumerate(cells):
+            cpus = {"cpus": format_cpuset(cell.vcpus)} if cell.vcpus else {}
+            _add(numa, "cell", id=number, memory=cell.size_kib, unit="KiB", **cpus)
+    if huge := [(number, cell) for number, cell in enumerate(cells) if cell.page_kib]:
+        pages = _add(_add(domain, "memoryBacking"), "hugepages")
+        for number, cell in huge:
+            _add(
+                pages,
+                "page",
+                size=cell.page_kib,
+                unit="KiB",
+                **({"nodeset": number} if split else {}),
+            )
+    if nodes := {cell.node for cell in cells if cell.node is not None}:
+        binding = _add(domain, "numatune")
+        _add(binding, "memory", mode="strict", nodeset=format_cpuset(nodes))
+        for number, cell in enumerate(cells):
+            if split and cell.node is not None:
+                _add(binding, "memnode", cellid=number, mode="strict", nodeset=cell.node)
+
+
+def _add_disks(devices: Element, directory: Path, guest: GuestSpec, disks: Disks) -> None:
+    """Each chain is spelt out to its end, so that libvirt neither probes nor follows anything."""
+    added = []
+    if disks.has_root:
+        root = _add_disk(devices, Volume("file", {"file": str(directory / DISK)}, "qcow2"), 0)
+        allocated = any("DISK_GB" in amounts for amounts in guest.allocations.values())
+        marks.label(root, "root", booked=allocated or guest.disk_gb > 0)
+        backing = _add(root, "backingStore")
+        if disks.base:
+            backing.set("type", "file")
+            _add(backing, "format", type=disks.base.format)
+            _add(backing, "source", file=disks.base.path)
+            _add(backing, "backingStore")
+        added.append(root)
+    for volume in disks.volumes:
+        disk = _add_disk(devices, volume, len(added))
+        marks.label(disk, f"volume{len(added)}", booked=False)
+        _add(disk, "backingStore")
+        added.append(disk)
+    # Without an image the root disk is blank, and the first volume boots.
+    if bootable := added[1:] if disks.has_root and not disks.base else added:
+        _add(bootable[0], "boot", order=1)
+
+
+def _add_disk(devices: Element, volume: Volume, position: int) -> Element:
+    disk = _add(devices, "disk", type=volume.kind, device="disk")
+    _add(disk, "driver", name="qemu", type=volume.format, discard="unmap")
+    _add(disk, "source", **volume.source)
+    _add(disk, "target", dev=f"vd{_letters(position)}", bus="virtio")
+    return disk
+
+
+def _letters(position: int) -> str:
+    """a to z, then aa."""
+    before, last = divmod(position, 26)
+    return (_letters(before - 1) if before else "") + string.ascii_lowercase[last]
+
+
+def _add_interface(devices: Element, network: NetworkSpec, vf: str | None) -> None:
+    if vf:
+        interface = _add(devices, "interface", type="hostdev", managed="yes")
+        _add(_add(interface, "source"), "address", type="pci", **_pci_address(vf))
+    else:
+        interface = _add(devices, "interface", type=network.kind)
+        _add(interface, "source", **{network.kind: network.source})
+        _add(interface, "model", type="virtio")
+    _add(interface, "mac", address=network.mac)
+    _add(interface, "rom", enabled="no")
+
+
+def _add_host_devices(devices: Element, claim: Claim) -> None:
+    for device in claim.devices:
+        if device.network is None:
+            _add_function(devices, device.address, managed=True)
+        for address in device.companions:
+            name = re.sub(r"\W", "-", address)
+            marks.label(_add_function(devices, address, managed=True), name, booked=False)
+    for piece in claim.slices:
+        if piece.uuid:
+            mdev = _add(devices, "hostdev", mode="subsystem", type="mdev", model="vfio-pci")
+            _add(_add(mdev, "source"), "address", uuid=piece.uuid)
+        else:  # Such a VF stays with its vendor's driver.
+            _add_function(devices, piece.parent, managed=False)
+
+
+def _add_function(devices: Element, address: str, *, managed: bool) -> Element:
+    device = _add(devices, "hostdev", mode="subsystem", type="pci")
+    device.set("managed", "yes" if managed else "no")
+    _add(_add(device, "source"), "address", **_pci_address(address))
+    return device
+
+
+def _pci_address(address: str) -> dict[str, str]:
+    parts = zip(("domain", "bus", "slot", "function"), re.split("[:.]", address), strict=True)
+    return {name: f"0x{value}" for name, value in parts}

@@ -1,0 +1,73 @@
+"""Checking a disk image by its header, before QEMU ever opens it."""
+
+import os
+import struct
+from pathlib import Path
+
+_QCOW2 = b"QFI\xfb"
+_SIGNATURES = {
+    _QCOW2: "qcow2",
+    b"QED\0": "qed",
+    b"KDMV": "vmdk",
+    b"# Disk DescriptorFile": "vmdk",
+    b"vhdxfile": "vhdx",
+    b"conectix": "vhd",
+    b"<<< ": "vdi",
+    b"\x1f\x8b\x08": "gzip",
+    b"\xfd7zXZ\0": "xz",
+}
+_CORRUPT, _DATA_FILE = 1 << 1, 1 << 2
+_KNOWN_FEATURES = 0b11111
+_DATA_FILE_EXTENSION = 0x44415441
+_LARGEST_CLUSTER = 2 * 1024**2
+
+
+class BadImage(Exception):
+    """The text completes "the image …"."""
+
+
+def virtual_size(path: Path, declared: str) -> int:
+    """The size that a guest sees, if the file is of the declared format and stands alone."""
+    with path.open("rb") as file:
+        head = file.read(_LARGEST_CLUSTER)
+        length = file.seek(0, os.SEEK_END)
+    found = next((name for start, name in _SIGNATURES.items() if head.startswith(start)), "raw")
+    if not length:
+        raise BadImage("is empty")
+    if found != declared:
+        raise BadImage(f"is declared as {declared}, but is {found}")
+    if found == "raw":
+        return -(-length // 512) * 512
+    try:
+        return _qcow2_size(head)
+    except struct.error:
+        raise BadImage("has a qcow2 header that is cut short") from None
+
+
+def _qcow2_size(head: bytes) -> int:
+    version, backing, _, cluster_bits, size, encryption = struct.unpack_from(">IQIIQI", head, 4)
+    if version not in (2, 3) or not 9 <= cluster_bits <= 21:
+        raise BadImage("has no valid qcow2 header")
+    if backing:
+        raise BadImage("has a backing file")
+    if encryption:
+        raise BadImage("is encrypted")
+    features, offset = struct.unpack_from(">Q20xI", head, 72) if version == 3 else (0, 72)
+    if features & _DATA_FILE or _DATA_FILE_EXTENSION in _extensions(head, offset, cluster_bits):
+        raise BadImage("has a data file")
+    if features & _CORRUPT:
+        raise BadImage("is marked as corrupt")
+    if features & ~_KNOWN_FEATURES:
+        raise BadImage("uses qcow2 features that cannot be checked")
+    return int(size)
+
+
+def _extensions(head: bytes, offset: int, cluster_bits: int) -> set[int]:
+    kinds = set()
+    while offset < 1 << cluster_bits:
+        kind, length = struct.unpack_from(">II", head, offset)
+        if not kind:
+            break
+        kinds.add(kind)
+        offset += 8 + -(-length // 8) * 8
+    return kinds

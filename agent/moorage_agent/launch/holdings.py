@@ -1,0 +1,86 @@
+"""The hardware that other guests hold: every defined domain, and every build under way."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from moorage_agent.gaps import Unreadable
+from moorage_agent.launch.failures import NotHere
+from moorage_agent.launch.records import Claim, Record, Slice
+from moorage_agent.virt.domain_xml import HostContext, parse_domain
+from moorage_common.wire.domain import Domain
+
+Pages = Counter[tuple[int, int | None]]
+"""Hugepages by size and node. The node is None where they may come from several."""
+
+
+@dataclass
+class Holdings:
+    cpu_sets: set[frozenset[int]] = field(default_factory=set)
+    addresses: set[str] = field(default_factory=set)
+    mdevs: set[str] = field(default_factory=set)
+    disks: set[str] = field(default_factory=set)
+    promised: list[Slice] = field(default_factory=list)
+    """vGPUs that builds have made or are about to make."""
+    unreadable: list[str] = field(default_factory=list)
+    _pages: dict[str, Pages] = field(default_factory=dict)
+
+    def pages(self) -> Pages:
+        return sum(self._pages.values(), Counter())
+
+    def require_complete(self) -> None:
+        """Unknown is not free."""
+        if self.unreadable:
+            raise NotHere("the host cannot tell what is free", self.unreadable[0])
+
+    def add_domain(self, domain: Domain) -> None:
+        self.cpu_sets.update(frozenset(cpus) for cpus in (*domain.pinning, domain.emulator_cpus))
+        self.addresses.update(domain.pci_devices)
+        self.mdevs.update(domain.mdevs)
+        pages: Pages = Counter()
+        for memory in domain.memory:
+            if size := memory.page_size_kib:
+                node = memory.nodes[0] if len(memory.nodes) == 1 else None
+                pages[size, node] += -(-memory.size_mb * 1024 // size)
+        self._add_pages(domain.uuid, pages)
+
+    def add_claim(self, instance: str, claim: Claim) -> None:
+        self.cpu_sets.update(map(frozenset, claim.pinning))
+        self.addresses.update(device.address for device in claim.devices)
+        for each in claim.slices:
+            self.add_slice(each)
+        pages: Pages = Counter()
+        for cell in claim.cells:
+            if cell.page_kib:
+                pages[cell.page_kib, cell.node] += cell.size_kib // cell.page_kib
+        self._add_pages(instance, pages)
+
+    def add_slice(self, piece: Slice) -> None:
+        self.promised.append(piece)
+        if piece.uuid:
+            self.mdevs.add(piece.uuid)
+        else:
+            self.addresses.add(piece.parent)
+
+    def _add_pages(self, guest: str, pages: Pages) -> None:
+        """A guest's claim, live XML and saved XML all describe the same pages."""
+        self._pages[guest] = self._pages.get(guest, Counter()) | pages
+
+
+def read_holdings(
+    definitions: Iterable[tuple[str, str]], records: Iterable[Record], host: HostContext
+) -> Holdings:
+    holdings = Holdings()
+    for uuid, xml in definitions:
+        try:
+            domain, disks = parse_domain(xml, "shutoff", True, host)
+        except Unreadable as error:
+            holdings.unreadable.append(f"domain {uuid} cannot be read: {error}")
+            continue
+        holdings.add_domain(domain)
+        holdings.disks.update(disk.source for disk in disks)
+    for record in records:
+        # An active guest's domain speaks for it: it may have been edited, or migrated away.
+        if record.claim and record.phase not in ("active", "cleaned"):
+            holdings.add_claim(record.instance, record.claim)
+    return holdings

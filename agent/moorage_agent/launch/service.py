@@ -1,0 +1,154 @@
+"""The agent's side of `POST /v1/sync/builds`.
+
+One thread waits for orders and another reports progress, so that neither delays the other. Orders
+are taken only from the first and progress goes only by the second, so each stays in sequence.
+"""
+
+import contextlib
+import fcntl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import structlog
+
+from moorage_agent.launch.records import Records, make_directory
+from moorage_agent.launch.site import Site
+from moorage_agent.launch.storage import launch_directory
+from moorage_agent.launch.workers import Workers
+from moorage_agent.settings import Settings
+from moorage_agent.sync import Backoff, asked_delay, may_pass
+from moorage_common.client import Client
+from moorage_common.errors import MoorageError
+from moorage_common.wire.builds import BUILDS_PATH, BuildsRequest, BuildsResponse
+
+log = structlog.get_logger()
+
+_POLL_SECONDS = 30.0
+_ANSWER_SECONDS = 30.0
+_STOP_SECONDS = 2.0
+_LOOK_SECONDS = 0.2
+_PRUNE_SECONDS = 86400.0
+
+
+@contextlib.contextmanager
+def launching(
+    make_client: Callable[[], Client],
+    settings: Settings,
+    state_dir: Path,
+    host_id: str,
+    accepted: threading.Event,
+    rescan: Callable[[], None],
+) -> Iterator[None]:
+    """Build guests meanwhile. Leaving it stops no guest, and the next run resumes each build.
+
+    Orders are fetched only while `accepted` is set: a clone with the same host ID, whose reports
+    the reconciler refuses, must not build second copies.
+    """
+    service = _Service(make_client, host_id, accepted)
+    directory = make_directory(state_dir)
+    # After a reload, the earlier builders may still be inside a call to libvirt.
+    lock = (directory / "lock").open("w")
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    try:
+        records = Records(directory, service.news.set)
+    except BaseException:
+        lock.close()
+        raise
+    site = Site(settings, launch_directory(settings, state_dir), records, rescan)
+
+    def serve() -> None:
+        with lock:
+            service.serve(site)
+
+    thread = threading.Thread(target=serve, name="launch", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        service.stop()
+        thread.join(_STOP_SECONDS)
+
+
+class _Service:
+    def __init__(
+        self, make_client: Callable[[], Client], host_id: str, accepted: threading.Event
+    ) -> None:
+        self._make_client = make_client
+        self._host_id = host_id
+        self._accepted = accepted
+        self._stopping = threading.Event()
+        self._known: str | None = None
+        self._complaint = ""
+        self.news = threading.Event()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.news.set()
+
+    def serve(self, site: Site) -> None:
+        workers = Workers(site, self._stopping)
+        if self._wait_until_accepted():
+            workers.restore_slices()
+            workers.take(())  # Clean-ups that were cut short need no order.
+            for exchange in (self._poll, self._report):
+                threading.Thread(target=self._repeat, args=[exchange, workers], daemon=True).start()
+        while not self._stopping.is_set():
+            with contextlib.suppress(OSError):
+                site.records.forget_old()
+            self._stopping.wait(_PRUNE_SECONDS)
+        workers.join()
+        site.control.close()
+
+    def _poll(self, client: Client, workers: Workers) -> None:
+        asked = time.monotonic()
+        request = BuildsRequest(self._host_id, known=self._known, wait=_POLL_SECONDS)
+        known, self._known = self._known, None
+        answer = _send(client, request)
+        self._known = answer.version
+        workers.take(answer.orders)
+        self.news.set()  # A reconciler that has restarted may need to hear it all again.
+        if answer.version == known:  # Should it not wait, we do not spin.
+            self._stopping.wait(asked + 1 - time.monotonic())
+
+    def _report(self, client: Client, workers: Workers) -> None:
+        self.news.wait()
+        self.news.clear()
+        if not self._stopping.is_set() and (progress := workers.progress()):
+            try:
+                _send(client, BuildsRequest(self._host_id, progress))
+            except MoorageError:
+                self.news.set()
+                raise
+
+    def _repeat(self, exchange: Callable[[Client, Workers], None], workers: Workers) -> None:
+        away, refused = Backoff(0.25, 5), Backoff(1, 30)
+        while self._wait_until_accepted():
+            try:
+                with self._make_client() as client:
+                    while self._accepted.is_set() and not self._stopping.is_set():
+                        exchange(client, workers)
+                        self._complaint = ""
+                        away.reset()
+                        refused.reset()
+            except MoorageError as error:
+                if str(error) != self._complaint:
+                    self._complaint = str(error)
+                    log.warning("builds cannot be exchanged", error=str(error))
+                backoff = away if may_pass(error) else refused
+                self._stopping.wait(max(backoff.delay(), asked_delay(error)))
+            except Exception:
+                log.exception("internal error in the exchange of builds")
+                self._stopping.wait(refused.delay())
+
+    def _wait_until_accepted(self) -> bool:
+        """False if the agent stops first."""
+        while not (self._stopping.is_set() or self._accepted.wait(_LOOK_SECONDS)):
+            pass
+        return not self._stopping.is_set()
+
+
+def _send(client: Client, request: BuildsRequest) -> BuildsResponse:
+    timeout = request.wait + _ANSWER_SECONDS
+    return client.call("POST", BUILDS_PATH, BuildsResponse, body=request, timeout=timeout)

@@ -1,0 +1,47 @@
+"""What the builds on one host share."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import structs
+
+from moorage_agent.discovery.facts import read_facts
+from moorage_agent.gaps import Gaps
+from moorage_agent.launch.claim import make_claim
+from moorage_agent.launch.holdings import Holdings, read_holdings
+from moorage_agent.launch.records import Record, Records
+from moorage_agent.launch.storage import ImageCache
+from moorage_agent.settings import Settings
+from moorage_agent.tree.build import build_tree
+from moorage_agent.virt.control import Control
+from moorage_agent.virt.domain_xml import HostContext
+from moorage_common.durations import parse_duration
+from moorage_common.wire.builds import GuestSpec
+
+
+class Site:
+    def __init__(
+        self, settings: Settings, directory: Path, records: Records, rescan: Callable[[], None]
+    ) -> None:
+        config = settings.config
+        self.settings = settings
+        self.records = records
+        self.rescan = rescan
+        self.guests = directory / "guests"
+        self.images = ImageCache(directory / "images", config.launch)
+        self.control = Control(settings.libvirt_uri or "", parse_duration(config.libvirt.timeout))
+        self.slots = threading.Semaphore(config.launch.parallel_builds)
+        self._claiming = threading.Lock()
+
+    def claim(self, record: Record, guest: GuestSpec) -> tuple[Record, Holdings]:
+        """Pick the guest's hardware, afresh, and record it before another build can look."""
+        with self._claiming:
+            # Records first: a build that turns active meanwhile is then among the domains.
+            others = [each for each in self.records.all() if each.attempt != record.attempt]
+            gaps = Gaps()
+            facts = read_facts(self.settings.sysfs, None, gaps)
+            tree = build_tree(facts, self.settings.config, gaps)
+            holdings = read_holdings(self.control.definitions(), others, HostContext.of(facts))
+            claim = make_claim(record.attempt, guest, tree, facts, holdings)
+            return self.records.put(structs.replace(record, claim=claim)), holdings

@@ -1,0 +1,144 @@
+"""The launch directory: a cache of images by checksum, and a directory for each attempt."""
+
+import hashlib
+import os
+import subprocess
+import threading
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import structlog
+
+from moorage_agent.config import LaunchConfig
+from moorage_agent.discovery.storage import DEFAULT_PATH
+from moorage_agent.launch.downloads import download, shown
+from moorage_agent.launch.failures import NotAnywhere, NotHere
+from moorage_agent.launch.formats import BadImage, virtual_size
+from moorage_agent.launch.waiting import Check, holding, in_background, result_of
+from moorage_agent.settings import Settings
+from moorage_common.durations import parse_duration
+from moorage_common.files import sync_directory
+from moorage_common.wire.builds import ImageSpec
+
+log = structlog.get_logger()
+
+GB = 1024**3
+DISK, CONSOLE, STARTED = "disk.qcow2", "console.log", "started"
+
+_QEMU_IMG_SECONDS = 120
+
+
+class Base(NamedTuple):
+    path: Path
+    format: str
+    size: int
+
+
+def launch_directory(settings: Settings, state_dir: Path) -> Path:
+    config = settings.config
+    if config.launch.directory:
+        return Path(config.launch.directory)
+    if config.storage.path:
+        return Path(config.storage.path) / "moorage"
+    is_system = urlsplit(settings.libvirt_uri or "").path == "/system"
+    return DEFAULT_PATH / "moorage" if is_system else state_dir.resolve() / "launch"
+
+
+def make_directory(path: Path) -> None:
+    """QEMU runs as another user, who must be able to pass through it."""
+    if not path.is_dir():
+        make_directory(path.parent)
+        path.mkdir(exist_ok=True)
+        _hand_over(path, 0o711)
+        sync_directory(path.parent)
+
+
+def make_file(path: Path) -> None:
+    path.touch()
+    _hand_over(path, 0o600)
+    sync_directory(path.parent)
+
+
+def _hand_over(path: Path, mode: int) -> None:
+    """What root makes belongs to the directory's owner, for a libvirt that changes no owners."""
+    path.chmod(mode)
+    if os.geteuid() == 0 and (parent := path.parent.stat()).st_uid != 0:
+        os.chown(path, parent.st_uid, parent.st_gid)
+
+
+def make_disk(path: Path, size: int, base: Base | None) -> None:
+    """With -u, qemu-img does not open the image."""
+    backing = ["-u", "-F", base.format, "-b", str(base.path)] if base else []
+    path.unlink(missing_ok=True)
+    make_file(path)
+    command = ["qemu-img", "create", "-q", "-f", "qcow2", *backing, str(path), str(size)]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=_QEMU_IMG_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise NotHere("the disk could not be made", f"qemu-img cannot be run: {error}") from error
+    if done.returncode:
+        raise NotHere("the disk could not be made", done.stderr.decode(errors="replace"))
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+class ImageCache:
+    """A file gets its checksum as its name only once it is whole, checked and on disk."""
+
+    def __init__(self, directory: Path, config: LaunchConfig) -> None:
+        self._directory = directory
+        self._config = config
+        self._locks: dict[str, threading.Semaphore] = {}
+        self._verified: dict[str, tuple[int, int]] = {}
+
+    def get(self, image: ImageSpec, scratch: Path, check: Check) -> Base:
+        """A partial download lies in `scratch`, and so goes with its attempt."""
+        path = self._directory / image.sha256
+        with holding(self._locks.setdefault(image.sha256, threading.Semaphore()), check):
+            if result_of(in_background("checksum", lambda: self._is_intact(path)), check):
+                return Base(path, image.format, _checked_size(path, image))
+            partial = scratch / "image.partial"
+            self._fetch(image, partial, check)
+            size = _checked_size(partial, image)
+            make_directory(self._directory)
+            _hand_over(partial, 0o644)
+            partial.replace(path)
+            sync_directory(self._directory)
+            self._verified[path.name] = _stamp(path)
+            return Base(path, image.format, size)
+
+    def _is_intact(self, path: Path) -> bool:
+        """Read once for each run of the agent, and again if it has changed."""
+        if not path.exists():
+            return False
+        if (stamp := _stamp(path)) != self._verified.get(path.name):
+            with path.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != path.name:
+                    log.warning("a cached image is damaged; fetching it again", path=str(path))
+                    return False
+            self._verified[path.name] = stamp
+        return True
+
+    def _fetch(self, image: ImageSpec, partial: Path, check: Check) -> None:
+        most = int(self._config.max_image_gb * GB)
+        seconds = parse_duration(self._config.download_timeout)
+        partial.unlink(missing_ok=True)  # An abandoned download may still be writing to it.
+        fetching = in_background(
+            "image", lambda: download(image.url, partial, most, seconds, check)
+        )
+        if (found := result_of(fetching, check)) != image.sha256:
+            detail = f"{shown(image.url)} has the SHA-256 {found}, not {image.sha256}"
+            raise NotAnywhere("the image does not match its checksum", detail)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _checked_size(path: Path, image: ImageSpec) -> int:
+    try:
+        return virtual_size(path, image.format)
+    except BadImage as error:
+        raise NotAnywhere(f"the image {error}", f"{shown(image.url)} {error}") from error

@@ -1,0 +1,130 @@
+"""One thread for each instance that has work to do. That thread is the instance's lock."""
+
+import threading
+from collections.abc import Iterable
+
+import structlog
+
+from moorage_agent.gaps import Unreadable
+from moorage_agent.launch import slices
+from moorage_agent.launch.attempt import Attempt
+from moorage_agent.launch.build import Build
+from moorage_agent.launch.failures import Interrupted
+from moorage_agent.launch.records import Record
+from moorage_agent.launch.site import Site
+from moorage_agent.sync import Backoff
+from moorage_agent.virt.control import VirtError
+from moorage_common.wire.builds import Order, Progress
+
+log = structlog.get_logger()
+
+
+def needs_work(order: Order, record: Record | None) -> bool:
+    if order.want == "run" and order.guest is None:
+        return False
+    if record is None:
+        return True
+    if record.phase == "cleaned":
+        return False
+    if record.phase == "active":
+        return order.want == "delete"
+    return order.want != "run" or order.may_start or record.phase == "building"
+
+
+def _is_unwinding(record: Record) -> bool:
+    return record.phase == "cleaning" or (record.phase == "building" and bool(record.failure))
+
+
+class Workers:
+    def __init__(self, site: Site, stopping: threading.Event) -> None:
+        self._site = site
+        self._stopping = stopping
+        self._lock = threading.Lock()
+        self._orders: dict[str, Order] = {}
+        self._threads: dict[str, threading.Thread] = {}
+
+    def take(self, orders: Iterable[Order]) -> None:
+        """These replace all earlier orders."""
+        with self._lock:
+            self._orders = {order.attempt: order for order in orders}
+            for instance in {order.instance for order in self._due()} - self._threads.keys():
+                thread = threading.Thread(target=self._work, args=[instance], daemon=True)
+                self._threads[instance] = thread
+                thread.start()
+
+    def progress(self) -> tuple[Progress, ...]:
+        """Of what is ordered, and of what is unfinished although nobody asks for it."""
+        return tuple(
+            record.progress()
+            for record in self._site.records.all()
+            if record.attempt in self._orders or record.phase not in ("active", "cleaned")
+        )
+
+    def join(self) -> None:
+        with self._lock:
+            threads = list(self._threads.values())
+        for thread in threads:
+            thread.join()
+
+    def restore_slices(self) -> None:
+        """vGPUs do not survive a reboot, and their guests could not be started without them."""
+        for record in self._site.records.all():
+            if record.phase == "active" and record.claim and record.claim.slices:
+                try:
+                    if Attempt(self._site, record).power() == "off":
+                        slices.create(self._site.settings.sysfs, record.claim.slices)
+                except (VirtError, OSError, Unreadable) as error:
+                    log.warning(
+                        "a vGPU cannot be restored", instance=record.instance, error=str(error)
+                    )
+
+    def _due(self) -> list[Order]:
+        """Removals come first, since an instance's attempts share its UUID."""
+        records = self._site.records
+        unwinding = [
+            Order(record.instance, record.attempt, "abandon")
+            for record in records.all()
+            if _is_unwinding(record)
+        ]
+        ordered = [
+            each for each in self._orders.values() if needs_work(each, records.get(each.attempt))
+        ]
+        return sorted([*unwinding, *ordered], key=lambda order: order.want == "run")
+
+    def _next(self, instance: str) -> Order | None:
+        with self._lock:
+            order = next((each for each in self._due() if each.instance == instance), None)
+            if order and not self._stopping.is_set():
+                return order
+            del self._threads[instance]
+            return None
+
+    def _work(self, instance: str) -> None:
+        backoff = Backoff(0.5, 30)
+        while order := self._next(instance):
+            try:
+                self._follow(order)
+            except Interrupted:
+                continue
+            except (VirtError, OSError, Unreadable) as error:
+                log.warning("a build has to wait", instance=instance, error=str(error))
+                self._stopping.wait(backoff.delay())
+            except Exception:
+                log.exception("internal error in a build", instance=instance)
+                self._stopping.wait(backoff.delay())
+
+    def _follow(self, order: Order) -> None:
+        attempt = Attempt.of(self._site, order)
+        if order.want == "delete":
+            attempt.remove()
+        elif order.want == "abandon":
+            attempt.roll_back()
+        elif order.guest and attempt.record.phase != "active":
+            Build(attempt, order.guest, lambda: self._latest(order)).run()
+
+    def _latest(self, order: Order) -> Order:
+        """An attempt that has dropped out of the orders is left where it is."""
+        latest = self._orders.get(order.attempt)
+        if latest is None or self._stopping.is_set():
+            raise Interrupted
+        return latest

@@ -1,0 +1,149 @@
+"""The read-write connection to libvirt, opened only by an agent that builds guests."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import libvirt
+
+from moorage_agent.deadline import Lane
+from moorage_agent.gaps import Unreadable
+from moorage_agent.virt.connection import KEEPALIVE_SECONDS, KEEPALIVE_TRIES, start_event_loop
+
+Power = Literal["off", "paused", "running"]
+
+_MISSING = (
+    libvirt.VIR_ERR_NO_DOMAIN,
+    libvirt.VIR_ERR_NO_NETWORK,
+    libvirt.VIR_ERR_NO_STORAGE_POOL,
+    libvirt.VIR_ERR_NO_STORAGE_VOL,
+)
+_POWER: dict[int, Power] = {
+    libvirt.VIR_DOMAIN_SHUTOFF: "off",
+    libvirt.VIR_DOMAIN_PAUSED: "paused",
+}
+# None of these touches a disk.
+_WITH_ITS_STATE = (
+    libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+    | libvirt.VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
+    | libvirt.VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
+)
+
+
+class VirtError(Exception):
+    """libvirt refused, or could not be asked. A change may or may not have been made."""
+
+
+class Missing(VirtError):
+    """libvirt answered that there is no such thing."""
+
+
+class Found(NamedTuple):
+    xml: str
+    power: Power
+
+
+class Control:
+    """Shared by all builds. It connects on first use, and again after losing libvirtd."""
+
+    def __init__(self, uri: str, timeout: float) -> None:
+        self._uri = uri
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._opening: Lane[Any] = Lane(f"libvirt at {uri}")
+        self._handle: Any = None
+
+    def close(self) -> None:
+        with self._lock, contextlib.suppress(libvirt.libvirtError):
+            handle, self._handle = self._handle, None
+            if handle is not None:
+                handle.close()
+
+    def capabilities(self) -> str:
+        with self._libvirt() as connection:
+            return str(connection.getCapabilities())
+
+    def definitions(self) -> Iterator[tuple[str, str]]:
+        """Each domain's UUID and XML. One that runs comes twice: its next boot may differ."""
+        with self._libvirt() as connection:
+            domains = connection.listAllDomains()
+        for domain in domains:
+            with contextlib.suppress(Missing), self._libvirt():
+                yield domain.UUIDString(), domain.XMLDesc(0)
+                if domain.isActive() and domain.isPersistent():
+                    yield domain.UUIDString(), domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE)
+
+    def find(self, uuid: str) -> Found | None:
+        with contextlib.suppress(Missing), self._domain(uuid) as domain:
+            return Found(domain.XMLDesc(0), _POWER.get(domain.state()[0], "running"))
+        return None
+
+    def define(self, xml: str) -> None:
+        with self._libvirt() as connection:
+            connection.defineXML(xml)
+
+    def start_paused(self, uuid: str) -> None:
+        with self._domain(uuid) as domain:
+            if domain.connect().getType() == "QEMU":
+                domain.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED)
+            else:  # The test driver has no such flag.
+                domain.create()
+                domain.suspend()
+
+    def resume(self, uuid: str) -> None:
+        with self._domain(uuid) as domain:
+            domain.resume()
+
+    def remove(self, uuid: str) -> None:
+        """Power it off and undefine it, in that order: undefined, it could run on unnoticed."""
+        with contextlib.suppress(Missing), self._domain(uuid) as domain:
+            if domain.isActive():
+                domain.destroy()
+            if domain.isPersistent():
+                nvram = "<nvram" in domain.XMLDesc(0) and libvirt.VIR_DOMAIN_UNDEFINE_NVRAM
+                domain.undefineFlags(_WITH_ITS_STATE | nvram)
+
+    def network_is_active(self, name: str) -> bool:
+        with self._libvirt() as connection:
+            return bool(connection.networkLookupByName(name).isActive())
+
+    def volume(self, pool_name: str, name: str) -> str:
+        """Its XML."""
+        with self._libvirt() as connection:
+            pool = connection.storagePoolLookupByName(pool_name)
+            if name not in pool.listVolumes():  # Another host may have made it in a shared pool.
+                pool.refresh()
+            return str(pool.storageVolLookupByName(name).XMLDesc(0))
+
+    @contextlib.contextmanager
+    def _domain(self, uuid: str) -> Iterator[Any]:
+        with self._libvirt() as connection:
+            yield connection.lookupByUUIDString(uuid)
+
+    @contextlib.contextmanager
+    def _libvirt(self) -> Iterator[Any]:
+        try:
+            yield self._connection()
+        except libvirt.libvirtError as error:
+            kind = Missing if error.get_error_code() in _MISSING else VirtError
+            raise kind(str(error)) from None
+        except (Unreadable, UnicodeError) as error:
+            raise VirtError(str(error)) from None
+
+    def _connection(self) -> Any:
+        with self._lock:
+            if self._handle is None or not self._handle.isAlive():
+                self._handle = None
+                self._handle = self._opening.run(self._open, self._timeout)
+            return self._handle
+
+    def _open(self) -> Any:
+        start_event_loop()
+        try:
+            handle = libvirt.open(self._uri)
+        except libvirt.libvirtError as error:
+            raise Unreadable(f"libvirt at {self._uri} cannot be written to: {error}") from None
+        with contextlib.suppress(libvirt.libvirtError):  # This ends calls to a frozen daemon.
+            handle.setKeepAlive(KEEPALIVE_SECONDS, KEEPALIVE_TRIES)
+        return handle
