@@ -123,6 +123,8 @@ def benchmark(args: argparse.Namespace) -> int:
         with target_server(MOORAGE, large, args.ports, args.timeout) as server:
             body = asyncio.run(ask(server, QUERIES["flat"]))
             figures["restart-s"] = time.perf_counter() - started
+            wall, cpu = figures["restart-s"], server.cpu_seconds()
+            print(f"{'restart':<11}{args.hosts:<9}{wall:9.1f} s      cpu {cpu:.1f} s")
             figures["rss-MB"] = max(rss, peak_rss_megabytes(server))
     check_answer(fleets[-1], QUERIES["flat"], QUERIES["flat"].expected_count(fleets[-1]), body)
     missed = [name for name, bound in AT_MOST.items() if figures[name] > bound]
