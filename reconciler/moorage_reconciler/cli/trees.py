@@ -66,7 +66,8 @@ def troubles(host: HostView) -> Iterator[str]:
         yield f"{name} has hardware that vanished but is still allocated"
     for source, reasons in host.incomplete.items():
         what = "guests are unknown on this host" if source == "domains" else f"{source} incomplete"
-        yield ": ".join(filter(None, [what, "; ".join(reasons)]))
+        why = "; ".join(each.removeprefix(f"{what}: ") for each in reasons)
+        yield f"{what}: {why}" if why else what
 
 
 def line(text: str, style: str = "") -> Text:

@@ -36,7 +36,7 @@ def test_tree_shows_usage_traits_guests_and_unmanaged_trees(server):
     shown = server.moorage("tree").stdout
     for expected in (f"{NAME}-numa1", "[#####.....] 2/4", "HW_NIC_SRIOV", uuid_of("vm"), " ago"):
         assert expected in shown
-    assert "guests are unknown on this host" in shown
+    assert shown.count("guests are unknown on this host") == 1
     assert "by-hand  (not managed by an agent)" in shown
 
 
