@@ -190,6 +190,11 @@ async def minutes_pass(sim):
     await sim.heal()
 
 
+async def a_quarter_hour_passes(sim):
+    for _ in range(3):
+        await minutes_pass(sim)
+
+
 async def restart(sim):
     await sim.restart()
 
@@ -213,6 +218,7 @@ EVENTS = {
     undo: 0.5,
     heal: 8,
     a_minute_passes: 5,
-    minutes_pass: 5,
+    minutes_pass: 3,
+    a_quarter_hour_passes: 1.5,
     restart: 0.7,
 }

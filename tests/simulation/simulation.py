@@ -33,7 +33,7 @@ from tests.support.ledgers import ManualClock, MemoryStore, memory_ledger
 
 STEPS = 50
 GRACE = 600.0
-RELEASE_CAP = 2
+RELEASE_CAP = 1
 ROUNDS_TO_CONVERGE = 3
 
 
