@@ -1,5 +1,6 @@
 """Writing allocations: the only place where capacity and strict groups are checked."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -44,9 +45,11 @@ def write_claims(
     Without `advance` the providers keep their generations.
     """
     before: dict[str, Provider] = {}
+    unchecked: dict[tuple[str, str], int] = defaultdict(int)
     advanced: set[str] = set()
     for claim in claims:
         for row in claim.allocations:
+            unchecked[row.provider, row.resource_class] += row.amount
             if row.provider not in before:
                 before[row.provider] = _provider_of(draft, row)
     replaced: dict[str, Consumer | None] = {}
@@ -61,7 +64,9 @@ def write_claims(
         advanced |= named
     for claim in claims:
         for row in claim.allocations:
-            _check(row, before[row.provider], _provider_of(draft, row), observed)
+            unchecked[row.provider, row.resource_class] -= row.amount
+            later = unchecked[row.provider, row.resource_class]
+            _check(row, before[row.provider], _provider_of(draft, row), later, observed)
         if claim.allocations and not observed:
             check_group(draft, replaced[claim.uuid], claim)
 
@@ -86,7 +91,8 @@ def _provider_of(draft: Draft, row: Allocation) -> Provider:
     return provider
 
 
-def _check(row: Allocation, before: Provider, after: Provider, observed: bool) -> None:
+def _check(row: Allocation, before: Provider, after: Provider, later: int, observed: bool) -> None:
+    """`later` is what the rows after this one add, so the row that overflows gets the blame."""
     name = row.resource_class
     inventory = after.inventories.get(name)
     if inventory is None:
@@ -94,7 +100,7 @@ def _check(row: Allocation, before: Provider, after: Provider, observed: bool) -
     if row.amount < 1 or not (observed or inventory.allows(row.amount)):
         limits = f"{inventory.min_unit} to {inventory.max_unit} in steps of {inventory.step_size}"
         raise BadAmount(f"{after.name} gives {name} from {limits}, not {row.amount}", row)
-    used = after.used[name]
+    used = after.used[name] - later
     if not observed and used > inventory.capacity and used > before.used.get(name, 0):
         message = f"{after.name} would have {used} {name} in use, of {inventory.capacity}"
         raise OverCapacity(message, row)

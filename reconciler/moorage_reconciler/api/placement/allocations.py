@@ -1,7 +1,7 @@
 """/allocations and /resource_providers/{uuid}/allocations"""
 
 from moorage_reconciler.api.placement import schemas, versions
-from moorage_reconciler.api.placement.claims import claims_of, refusal
+from moorage_reconciler.api.placement.claims import claims_of, worded_refusals
 from moorage_reconciler.api.placement.exchange import (
     NO_CONTENT,
     Reply,
@@ -13,7 +13,7 @@ from moorage_reconciler.api.placement.faults import Fault
 from moorage_reconciler.api.placement.providers import provider_to_read
 from moorage_reconciler.api.placement.usages import NO_TYPE
 from moorage_reconciler.api.placement.validation import Document, canonical_uuid
-from moorage_reconciler.ledger.claims import ClaimRefused, release, write_claims
+from moorage_reconciler.ledger.claims import release, write_claims
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.names import UnknownName, require_names
 from moorage_reconciler.ledger.providers import require_provider
@@ -88,10 +88,8 @@ async def _write(request: Request, bodies: dict[str, Document]) -> Reply:
         claims = claims_of(draft, bodies, request.version)
         for claim in claims:
             require_names(draft, CLASSES, [row.resource_class for row in claim.allocations])
-        try:
+        with worded_refusals(draft, claims):
             write_claims(draft, claims)
-        except ClaimRefused as error:
-            raise refusal(draft, claims, error) from None
 
     await request.ledger.write(decide)
     return NO_CONTENT

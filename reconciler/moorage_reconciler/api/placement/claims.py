@@ -1,6 +1,7 @@
 """What the three ways of writing allocations share: reading claims, and wording their refusal."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 
 from moorage_reconciler.api.placement import faults, versions
 from moorage_reconciler.api.placement.faults import Fault
@@ -24,7 +25,17 @@ def claims_of(fleet: FleetView, bodies: Mapping[str, Document], version: int) ->
     return [_claim_of(fleet, uuid, body) for uuid, body in bodies.items()]
 
 
-def refusal(fleet: FleetView, claims: Sequence[Consumer], error: ClaimRefused) -> Fault:
+@contextlib.contextmanager
+def worded_refusals(fleet: FleetView, claims: Sequence[Consumer]) -> Iterator[None]:
+    # To Placement a release asks for nothing of each class that the consumer held.
+    asking = [it if it.allocations else fleet.get(CONSUMERS, it.uuid) or it for it in claims]
+    try:
+        yield
+    except ClaimRefused as error:
+        raise _refusal(fleet, asking, error) from None
+
+
+def _refusal(fleet: FleetView, claims: Sequence[Consumer], error: ClaimRefused) -> Fault:
     """Placement first complains of the providers that have none of the classes asked for."""
     rows = [row for claim in claims for row in claim.allocations]
     classes = {row.resource_class for row in rows}

@@ -1,12 +1,11 @@
 """/reshaper"""
 
 from moorage_reconciler.api.placement import faults, schemas
-from moorage_reconciler.api.placement.claims import claims_of, refusal
+from moorage_reconciler.api.placement.claims import claims_of, worded_refusals
 from moorage_reconciler.api.placement.exchange import NO_CONTENT, Reply, Request
 from moorage_reconciler.api.placement.faults import Fault
 from moorage_reconciler.api.placement.inventories import GENERATION, inventories_of
 from moorage_reconciler.ledger import reshaper
-from moorage_reconciler.ledger.claims import ClaimRefused
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.names import UnknownName
 from moorage_reconciler.ledger.providers import InventoryInUse, UnknownProvider, require_provider
@@ -23,10 +22,8 @@ async def reshape(request: Request) -> Reply:
         inventories = {
             uuid: inventories_of(draft, it["inventories"]) for uuid, it in wanted.items()
         }
-        try:
+        with worded_refusals(draft, claims):
             reshaper.reshape(draft, inventories, claims)
-        except ClaimRefused as error:
-            raise refusal(draft, claims, error) from None
 
     try:
         await request.ledger.write(decide)

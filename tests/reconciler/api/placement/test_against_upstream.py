@@ -13,7 +13,7 @@ from tests.support.server import Server
 from tests.support.upstream import Upstream
 
 SEED = int(os.environ.get("PLACEMENT_SEED", "1"))
-REQUESTS = int(os.environ.get("PLACEMENT_REQUESTS", "600"))
+REQUESTS = int(os.environ.get("PLACEMENT_REQUESTS", "700"))
 HEADERS = ("content-type", "openstack-api-version", "allow", "cache-control", "location")
 
 # Upstream lets its database word one error, and lists some names in the order of a hash table.
