@@ -1,10 +1,48 @@
 """Instances: guests as their project sees them. An instance's ID is its consumer's UUID."""
 
+from enum import StrEnum
 from typing import Any, Literal
 
-from moorage_reconciler.model.table import Index, Record, Table
+from moorage_common.wire.builds import Step
+from moorage_common.wire.instances import EventResult, Launcher
+from moorage_reconciler.model.catalogue import CATALOGUE_TABLES, Flavor, Image, Network, Volume
+from moorage_reconciler.model.table import Index, Log, Record, Table
 
 Status = Literal["BUILD", "RESERVED", "ACTIVE", "ERROR"]
+
+
+class FaultCode(StrEnum):
+    NO_VALID_HOST = "NO_VALID_HOST"
+    BUILD_FAILED = "BUILD_FAILED"
+    HOST_LOST = "HOST_LOST"
+    """Its host fell silent after it was allowed to start the guest, so the guest may be running."""
+    RESERVATION_EXPIRED = "RESERVATION_EXPIRED"
+    GUEST_GONE = "GUEST_GONE"
+
+
+class Fault(Record, frozen=True):
+    code: FaultCode
+    message: str
+    """Fit for the tenant."""
+    detail: str = ""
+    """For administrators."""
+    at: float = 0.0
+
+
+class Size(Record, frozen=True, array_like=True):
+    vcpus: int = 0
+    ram_mb: int = 0
+    disk_gb: int = 0
+
+
+class Request(Record, frozen=True):
+    """What was asked for, copied from the catalogue so that later changes there leave it alone."""
+
+    flavor: Flavor
+    image: Image | None = None
+    networks: tuple[Network, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    zone: str | None = None
 
 
 class Instance(Record, frozen=True):
@@ -14,9 +52,109 @@ class Instance(Record, frozen=True):
     status: Status
     group: str | None = None
     """The ID of its placement group."""
+    user: str = ""
+    launcher: Launcher = "adopted"
+    request: Request | None = None
+    """None for an adopted domain."""
+    size: Size = Size()
+    created_at: float = 0.0
+    since: float = 0.0
+    """When it got its status."""
+    host: str | None = None
+    attempt: str | None = None
+    """The ID of its latest build."""
+    step: Step | None = None
+    alternates: tuple[str, ...] = ()
+    tried: tuple[str, ...] = ()
+    """The hosts that failed to build it."""
+    plugged: tuple[str, ...] = ()
+    expires_at: float | None = None
+    deleting: bool = False
+    fault: Fault | None = None
+    """While it is BUILD, why the last host failed."""
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it waits for the scheduler."""
+        return self.status == "BUILD" and self.host is None and not self.deleting
+
+    @property
+    def error(self) -> FaultCode | None:
+        return self.fault.code if self.fault and self.status == "ERROR" else None
+
+    @property
+    def uses_quota(self) -> bool:
+        return self.status != "ERROR" or self.error is FaultCode.HOST_LOST
+
+    @property
+    def attached_volumes(self) -> list[str]:
+        """A guest that is gone keeps its volumes, since an undo or a restore may bring it back."""
+        holds = self.uses_quota or self.error is FaultCode.GUEST_GONE
+        return [each.name for each in self.request.volumes] if self.request and holds else []
+
+
+class Build(Record, frozen=True):
+    """An open order to one host. It outlives its instance until that host has cleaned up."""
+
+    instance: str
+    host: str
+    attempt: str
+    want: Literal["run", "abandon", "delete"]
+    ordered_at: float
+    may_start: bool = False
+
+    @property
+    def key(self) -> str:
+        return build_key(self.instance, self.host)
+
+
+class Receipt(Record, frozen=True):
+    """What an idempotency key was used for."""
+
+    key: str
+    digest: str
+    instance: str
+    at: float
+
+
+class Event(Record, frozen=True):
+    at: float
+    instance: str
+    project: str
+    name: str
+    result: EventResult
+    host: str | None = None
+    """Its name at the time."""
+    error: str | None = None
+    detail: str | None = None
+
+
+class Notice(Record, frozen=True):
+    """The end of a launch, kept until the webhook has taken it."""
+
+    id: str
+    at: float
+    instance: Instance
+    host: str | None
+
+
+def build_key(instance: str, host: str) -> str:
+    return f"{instance}/{host}"
 
 
 INSTANCES = Table("instance", Instance, key=lambda instance: instance.id)
 INSTANCES_BY_GROUP = Index(INSTANCES, lambda each: (each.group,) if each.group else ())
+INSTANCES_BY_PROJECT = Index(INSTANCES, lambda each: (each.project,))
+INSTANCES_BY_STATUS = Index(INSTANCES, lambda each: (each.status,))
+INSTANCES_BY_VOLUME = Index(INSTANCES, lambda each: each.attached_volumes)
 
-LAUNCH_TABLES: tuple[Table[Any], ...] = (INSTANCES,)
+BUILDS = Table("build", Build, key=lambda build: build.key)
+BUILDS_BY_HOST = Index(BUILDS, lambda build: (build.host,))
+BUILDS_BY_INSTANCE = Index(BUILDS, lambda build: (build.instance,))
+
+RECEIPTS = Table("receipt", Receipt, key=lambda receipt: receipt.key)
+NOTICES = Table("notice", Notice, key=lambda notice: notice.id)
+
+EVENTS = Log("instance_event", Event, lambda event: (event.instance,))
+
+LAUNCH_TABLES: tuple[Table[Any], ...] = (INSTANCES, BUILDS, RECEIPTS, NOTICES, *CATALOGUE_TABLES)

@@ -1,0 +1,124 @@
+"""`/v1/flavors`, `/v1/images`, `/v1/networks`, `/v1/volumes` and a project's quota.
+
+The fields of a view that have a default are shown to administrators only.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from moorage_common.wire.base import Count, Input, Name, Positive, Uuid, Wire
+from moorage_common.wire.builds import ImageFormat, NetworkKind
+from moorage_common.wire.tokens import ProjectName
+
+EntryName = ProjectName
+"""It has to fit in one segment of a path."""
+
+ImageUrl = Annotated[
+    str,
+    Meta(max_length=2000, pattern=r"^(https?://[^/\x00-\x20]|file:///)[^\x00-\x20\x7f]*$(?!\n)"),
+]
+
+
+class NewFlavor(Input, frozen=True):
+    name: EntryName
+    vcpus: Positive
+    ram_mb: Positive
+    disk_gb: Count = 0
+    extra_specs: Annotated[dict[Name, Name | Count], Meta(max_length=128)] = {}
+
+
+class FlavorView(Wire, frozen=True):
+    name: str
+    vcpus: int
+    ram_mb: int
+    disk_gb: int
+    extra_specs: dict[str, str]
+
+
+class FlavorList(Wire, frozen=True):
+    flavors: tuple[FlavorView, ...]
+
+
+class NewImage(Input, frozen=True):
+    name: EntryName
+    url: ImageUrl
+    format: ImageFormat
+    sha256: Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}$", max_length=64)]
+
+
+class ImageView(Wire, frozen=True, omit_defaults=True):
+    name: str
+    format: ImageFormat
+    sha256: str
+    url: str | None = None
+
+
+class ImageList(Wire, frozen=True):
+    images: tuple[ImageView, ...]
+
+
+class NewNetwork(Input, frozen=True):
+    name: EntryName
+    kind: NetworkKind
+    source: Name
+    """The libvirt network, the bridge or the physnet."""
+    wait_for_plug: bool = False
+
+
+class NetworkView(Wire, frozen=True, omit_defaults=True):
+    name: str
+    kind: NetworkKind
+    source: str | None = None
+    wait_for_plug: bool | None = None
+
+
+class NetworkList(Wire, frozen=True):
+    networks: tuple[NetworkView, ...]
+
+
+class NewVolume(Input, frozen=True):
+    name: EntryName
+    project: ProjectName
+    pool: EntryName
+    volume: EntryName
+    hosts: Annotated[tuple[Name, ...], Meta(max_length=10_000)] = ()
+    """Names or IDs of the hosts that have it. Empty means all."""
+    disk_gb: Count = 0
+    """What it takes of a host's guest storage, if it lies there."""
+
+
+class VolumeView(Wire, frozen=True, omit_defaults=True):
+    name: str
+    project: str
+    attached_to: Uuid | None
+    pool: str | None = None
+    volume: str | None = None
+    hosts: tuple[str, ...] | None = None
+    disk_gb: int | None = None
+
+
+class VolumeList(Wire, frozen=True):
+    volumes: tuple[VolumeView, ...]
+
+
+class Limits(Input, frozen=True):
+    """Null is no limit."""
+
+    instances: Count | None = None
+    vcpus: Count | None = None
+    ram_mb: Count | None = None
+    disk_gb: Count | None = None
+
+
+class Used(Wire, frozen=True):
+    instances: int
+    vcpus: int
+    ram_mb: int
+    disk_gb: int
+
+
+class QuotaView(Wire, frozen=True):
+    project: str
+    limits: Limits
+    used: Used

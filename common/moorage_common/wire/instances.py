@@ -1,0 +1,123 @@
+"""`/v1/projects/{project}/compute/instances`."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from moorage_common.wire.base import Input, Name, Uuid, Wire
+
+IDEMPOTENCY_KEY = "Idempotency-Key"
+CREATE_END = "instance.create.end"
+
+Launcher = Literal["moorage", "external", "adopted"]
+ShownStatus = Literal["BUILD", "RESERVED", "ACTIVE", "ERROR", "DELETED"]
+TaskState = Literal["scheduling", "networking", "block_device_mapping", "spawning", "deleting"]
+PowerState = Literal["running", "paused", "suspended", "crashed", "shutoff", "nostate"]
+EventResult = Literal["success", "warning", "error"]
+
+
+class NewInstance(Input, frozen=True, omit_defaults=True):
+    name: Name
+    flavor: Name
+    image: Name | None = None
+    networks: Annotated[tuple[Name, ...], Meta(max_length=16)] = ()
+    volumes: Annotated[tuple[Name, ...], Meta(max_length=16)] = ()
+    availability_zone: Name | None = None
+    launcher: Literal["moorage", "external"] = "moorage"
+    placement_group: Name | None = None
+
+
+class FaultView(Wire, frozen=True, omit_defaults=True):
+    code: str
+    message: str
+    at: datetime
+    detail: str | None = None
+    """For administrators only."""
+
+
+class InstanceView(Wire, frozen=True, omit_defaults=True):
+    id: Uuid
+    name: str
+    project: str
+    status: ShownStatus
+    task_state: TaskState | None
+    power_state: PowerState
+    fault: FaultView | None
+    launcher: Launcher
+    flavor: str | None
+    vcpus: int
+    ram_mb: int
+    disk_gb: int
+    image: str | None
+    networks: tuple[str, ...]
+    macs: tuple[str, ...]
+    """One for each network, if Moorage builds the guest."""
+    volumes: tuple[str, ...]
+    placement_group: str | None
+    created_at: datetime
+    expires_at: datetime | None
+    """When a reservation lapses."""
+    note: str | None = None
+    """What a deletion waits for."""
+    host: str | None = None
+    """This and the fields below are for administrators only."""
+    availability_zone: str | None = None
+    allocations: dict[str, dict[str, int]] | None = None
+    """Amounts by provider name and class."""
+
+
+class InstanceQuery(Input, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 1000
+    marker: Annotated[str, Meta(pattern=r"^[0-9]{1,20}_[0-9a-f-]{36}$")] | None = None
+    """The `next` of the page before."""
+    status: ShownStatus | None = None
+    name: Name | None = None
+    """An exact name, or an ID."""
+
+
+class InstanceList(Wire, frozen=True):
+    instances: tuple[InstanceView, ...]
+    """Oldest first."""
+    next: str | None
+
+
+class EventView(Wire, frozen=True, omit_defaults=True):
+    at: datetime
+    event: str
+    result: EventResult
+    error: str | None
+    host: str | None = None
+    """This and `detail` are for administrators only."""
+    detail: str | None = None
+
+
+class EventList(Wire, frozen=True):
+    events: tuple[EventView, ...]
+    """Oldest first."""
+
+
+class ExternalEvent(Input, frozen=True):
+    event: Literal["network-vif-plugged"]
+    network: Name | None = None
+    """None stands for all the instance's networks."""
+
+
+class Notification(Wire, frozen=True):
+    """What the webhook is sent. It may come twice, with the same `id`."""
+
+    id: Uuid
+    event: str
+    at: datetime
+    instance: Uuid
+    name: str
+    project: str
+    status: ShownStatus
+    host: str | None
+    fault: FaultView | None
+
+
+class Identity(Wire, frozen=True):
+    principal: str
+    project: str | None
+    admin: bool

@@ -1,0 +1,69 @@
+"""What tenants choose from by name, and how much each project may have."""
+
+from typing import Any
+
+from moorage_common.wire.builds import ImageFormat, NetworkKind
+from moorage_reconciler.model.table import Record, Table
+
+
+class Flavor(Record, frozen=True):
+    name: str
+    vcpus: int
+    ram_mb: int
+    disk_gb: int = 0
+    extra_specs: dict[str, str] = {}
+
+
+class Image(Record, frozen=True):
+    name: str
+    url: str
+    format: ImageFormat
+    sha256: str
+
+
+class Network(Record, frozen=True):
+    name: str
+    kind: NetworkKind
+    source: str
+    wait_for_plug: bool = False
+
+
+class Volume(Record, frozen=True):
+    name: str
+    project: str
+    pool: str
+    volume: str
+    hosts: tuple[str, ...] = ()
+    """The IDs of the hosts that have it. Empty means all."""
+    disk_gb: int = 0
+    """What it takes of a host's guest storage, if it lies there."""
+
+
+class Usage(Record, frozen=True):
+    """The sum over a project's instances. It is written together with each of them."""
+
+    project: str
+    instances: int = 0
+    vcpus: int = 0
+    ram_mb: int = 0
+    disk_gb: int = 0
+
+
+class Quota(Record, frozen=True):
+    """None is no limit."""
+
+    project: str
+    instances: int | None = None
+    vcpus: int | None = None
+    ram_mb: int | None = None
+    disk_gb: int | None = None
+
+
+FLAVORS = Table("flavor", Flavor, key=lambda each: each.name)
+IMAGES = Table("image", Image, key=lambda each: each.name)
+NETWORKS = Table("network", Network, key=lambda each: each.name)
+VOLUMES = Table("volume", Volume, key=lambda each: each.name)
+QUOTAS = Table("quota", Quota, key=lambda each: each.project)
+USAGES = Table("usage", Usage, key=lambda each: each.project)
+
+CATALOGUE_TABLES: tuple[Table[Any], ...] = (FLAVORS, IMAGES, NETWORKS, VOLUMES, QUOTAS, USAGES)

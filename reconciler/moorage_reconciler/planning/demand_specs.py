@@ -1,0 +1,107 @@
+"""Reading a flavor's extra specs, in Nova's spellings. Other keys are kept and mean nothing."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from moorage_common.validation import did_you_mean
+from moorage_common.wire.base import MAX_AMOUNT, FieldProblem
+from moorage_reconciler.model.names import CLASSES, TRAITS, Vocabulary
+
+ORDINARY_PAGES = 0
+MOST_GROUPS = 16
+
+_GROUPED = re.compile(r"(resources|trait)([A-Za-z0-9_-]{0,64}):(.*)")
+_SETTINGS = ("hw:cpu_policy", "hw:numa_nodes", "hw:mem_page_size", "group_policy")
+_LARGE_PAGES_KIB = tuple(mib * 1024 for mib in (1024, 512, 32, 16, 2))
+_PAGE_WORDS = {
+    "small": (ORDINARY_PAGES,),
+    "large": _LARGE_PAGES_KIB,
+    "any": (*_LARGE_PAGES_KIB, ORDINARY_PAGES),
+}
+
+
+@dataclass
+class GroupSpecs:
+    resources: dict[str, int] = field(default_factory=dict)
+    required: set[str] = field(default_factory=set)
+    forbidden: set[str] = field(default_factory=set)
+
+
+class Specs:
+    def __init__(self, extra_specs: Mapping[str, str]) -> None:
+        self.groups: defaultdict[str, GroupSpecs] = defaultdict(GroupSpecs)
+        """By suffix."""
+        self.cpu_policy: str | None = None
+        self.numa_nodes: int | None = None
+        self.page_sizes_kib: tuple[int, ...] = (ORDINARY_PAGES,)
+        """Any one will do; the first is preferred."""
+        self.isolate = False
+        self.problems: list[FieldProblem] = []
+        for key, value in extra_specs.items():
+            try:
+                self._read(key, value.strip())
+            except ValueError as error:
+                self.refuse(key, str(error))
+
+    def refuse(self, key: str, why: str) -> None:
+        self.problems.append(FieldProblem(f"extraSpecs.{key}", why))
+
+    def _read(self, key: str, value: str) -> None:
+        if grouped := _GROUPED.fullmatch(key):
+            self._read_grouped(grouped[1], grouped[2], grouped[3], value)
+        elif key == "hw:cpu_policy":
+            self.cpu_policy = _one_of(value, "shared", "dedicated")
+        elif key == "hw:numa_nodes":
+            self.numa_nodes = _whole_number(value, least=1)
+        elif key == "hw:mem_page_size":
+            self.page_sizes_kib = _PAGE_WORDS.get(value.lower()) or (_page_size_kib(value),)
+        elif key == "group_policy":
+            self.isolate = _one_of(value, "none", "isolate") == "isolate"
+        elif meant := difflib.get_close_matches(key, _SETTINGS, n=1, cutoff=0.9):
+            raise ValueError(f"unknown key; did you mean {meant[0]!r}?")
+        elif key.startswith("resource:"):
+            raise ValueError("unknown key; resources are asked for with 'resources:CLASS'")
+
+    def _read_grouped(self, kind: str, suffix: str, name: str, value: str) -> None:
+        if suffix not in self.groups and len(self.groups) >= MOST_GROUPS:
+            raise ValueError(f"a flavor has at most {MOST_GROUPS} groups")
+        if kind == "resources":
+            _check_name(name, CLASSES)
+            self.groups[suffix].resources[name] = _whole_number(value, least=0)
+            return
+        if suffix == "s":
+            raise ValueError("unknown key; traits are asked for with 'trait:NAME'")
+        _check_name(name, TRAITS)
+        required = _one_of(value, "required", "forbidden") == "required"
+        group = self.groups[suffix]
+        (group.required if required else group.forbidden).add(name)
+
+
+def _check_name(name: str, vocabulary: Vocabulary) -> None:
+    """A custom name need not exist yet: the host that has it may register later."""
+    if name not in vocabulary.standard and not re.fullmatch(r"CUSTOM_[A-Z0-9_]+", name):
+        hint = did_you_mean(name, vocabulary.standard)
+        raise ValueError(f"expected a standard {vocabulary.noun} or CUSTOM_NAME{hint}")
+
+
+def _one_of(value: str, *allowed: str) -> str:
+    if value not in allowed:
+        raise ValueError(f"expected {' or '.join(allowed)}, got {value!r}")
+    return value
+
+
+def _whole_number(value: str, least: int) -> int:
+    if not (re.fullmatch(r"[0-9]{1,10}", value) and least <= int(value) <= MAX_AMOUNT):
+        raise ValueError(f"expected a whole number from {least} to {MAX_AMOUNT}, got {value!r}")
+    return int(value)
+
+
+def _page_size_kib(value: str) -> int:
+    size = re.fullmatch(r"([0-9]{1,9}) ?(?:([KMG])(?:I?B)?)?", value.upper())
+    kib = int(size[1]) << 10 * "KMG".index(size[2] or "K") if size else 0
+    if kib < 4 or kib.bit_count() != 1:
+        raise ValueError(f"expected small, large, any or a size such as 2MB, got {value!r}")
+    return ORDINARY_PAGES if kib == 4 else kib
