@@ -84,8 +84,6 @@ class NewVolume(Input, frozen=True):
     volume: EntryName
     hosts: Annotated[tuple[Name, ...], Meta(max_length=10_000)] = ()
     """Names or IDs of the hosts that have it. Empty means all."""
-    disk_gb: Count = 0
-    """What it takes of a host's guest storage, if it lies there."""
 
 
 class VolumeView(Wire, frozen=True, omit_defaults=True):
@@ -95,7 +93,6 @@ class VolumeView(Wire, frozen=True, omit_defaults=True):
     pool: str | None = None
     volume: str | None = None
     hosts: tuple[str, ...] | None = None
-    disk_gb: int | None = None
 
 
 class VolumeList(Wire, frozen=True):

@@ -115,9 +115,3 @@ class Notification(Wire, frozen=True):
     status: ShownStatus
     host: str | None
     fault: FaultView | None
-
-
-class Identity(Wire, frozen=True):
-    principal: str
-    project: str | None
-    admin: bool

@@ -1,7 +1,56 @@
 """Wiring for launching."""
 
+from collections.abc import Iterable
+from typing import get_args
+
+from moorage_reconciler.api.v1.builds import BuildRoutes
+from moorage_reconciler.api.v1.catalogue import CatalogueRoutes
+from moorage_reconciler.api.v1.instances import InstanceRoutes
 from moorage_reconciler.app.parts import Parts
+from moorage_reconciler.jobs.periodic import Job
+from moorage_reconciler.model.instance import BUILDS, INSTANCES_BY_STATUS, Status
+from moorage_reconciler.services.builds import BuildService
+from moorage_reconciler.services.catalogue import Catalogue
+from moorage_reconciler.services.instance_course import Course
+from moorage_reconciler.services.instance_tracker import Tracker
+from moorage_reconciler.services.instances import InstanceService
+from moorage_reconciler.services.launch_context import LaunchContext
+from moorage_reconciler.services.metrics import Metric
+from moorage_reconciler.services.quotas import QuotaService
+from moorage_reconciler.services.scheduler import Scheduler
+from moorage_reconciler.services.webhook import Announcer
+
+_TIDY_SECONDS = 600.0
 
 
 def add_launch(parts: Parts) -> None:
-    pass
+    ledger = parts.ledger
+    context = LaunchContext(ledger, parts.evidence, lambda: parts.config.launch)
+    scheduler = Scheduler(context)
+    builds = BuildService(context, scheduler, parts.stopping)
+    tracker = Tracker(context, Course(context, scheduler), builds)
+    instances = InstanceService(context, tracker)
+    parts.routes += [
+        InstanceRoutes(instances, QuotaService(ledger, context.config)),
+        CatalogueRoutes(ledger, Catalogue(ledger)),
+        BuildRoutes(ledger, builds),
+    ]
+    parts.workers += [
+        scheduler.work,
+        tracker.work,
+        Announcer(context).work,
+        builds.release_polls_at_the_end,
+    ]
+    parts.jobs.append(Job("tidy instances", lambda: _TIDY_SECONDS, instances.tidy))
+
+    async def metrics() -> Iterable[Metric]:
+        fleet = ledger.fleet
+        counts = {s: len(fleet.keys_with(INSTANCES_BY_STATUS, s)) for s in get_args(Status)}
+        decisions = {each: scheduler.decisions[each] for each in ("placed", "refused")}
+        return [
+            Metric("instances", "Instances.", counts, "status"),
+            Metric("open_orders", "Orders that hosts have yet to finish.", len(fleet.all(BUILDS))),
+            Metric("scheduling_decisions", "Decisions made.", decisions, "result", "counter"),
+        ]
+
+    parts.metrics.append(metrics)

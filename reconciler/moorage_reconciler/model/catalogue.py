@@ -35,8 +35,6 @@ class Volume(Record, frozen=True):
     volume: str
     hosts: tuple[str, ...] = ()
     """The IDs of the hosts that have it. Empty means all."""
-    disk_gb: int = 0
-    """What it takes of a host's guest storage, if it lies there."""
 
 
 class Usage(Record, frozen=True):

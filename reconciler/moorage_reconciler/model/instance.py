@@ -67,6 +67,8 @@ class Instance(Record, frozen=True):
     alternates: tuple[str, ...] = ()
     tried: tuple[str, ...] = ()
     """The hosts that failed to build it."""
+    ports: dict[str, str] = {}
+    """The provider of each SR-IOV network's VF, by the suffix of its group."""
     plugged: tuple[str, ...] = ()
     expires_at: float | None = None
     deleting: bool = False
@@ -105,7 +107,7 @@ class Build(Record, frozen=True):
 
     @property
     def key(self) -> str:
-        return build_key(self.instance, self.host)
+        return f"{self.host}/{self.attempt}"
 
 
 class Receipt(Record, frozen=True):
@@ -136,10 +138,6 @@ class Notice(Record, frozen=True):
     at: float
     instance: Instance
     host: str | None
-
-
-def build_key(instance: str, host: str) -> str:
-    return f"{instance}/{host}"
 
 
 INSTANCES = Table("instance", Instance, key=lambda instance: instance.id)

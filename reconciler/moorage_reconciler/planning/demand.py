@@ -43,6 +43,8 @@ class Needs:
     zone: str | None
     volume_hosts: frozenset[str] | None
     """The hosts that have all its volumes. None means any."""
+    built: bool
+    """Whether the host's agent has to build the guest."""
 
     @functools.cached_property
     def extra_totals(self) -> Counter[str]:
@@ -57,9 +59,9 @@ class Needs:
         return Query((main, *suffixed), isolate=self.extras.isolate)
 
 
-def needs_of(request: Request) -> Needs:
+def needs_of(request: Request, *, built: bool) -> Needs:
     """Raises Invalid, with every bad extra spec, if the flavor makes no sense."""
-    return _needs_of(msgspec.json.encode(request))
+    return _needs_of(msgspec.json.encode(request), built)
 
 
 def network_suffix(position: int) -> str:
@@ -78,7 +80,7 @@ def size_of(totals: Mapping[str, int]) -> Size:
 
 
 @functools.lru_cache(maxsize=1024)
-def _needs_of(encoded: bytes) -> Needs:
+def _needs_of(encoded: bytes, built: bool) -> Needs:
     request = msgspec.json.decode(encoded, type=Request)
     flavor, specs = request.flavor, Specs(request.flavor.extra_specs)
     main = specs.groups.pop("", GroupSpecs())
@@ -89,8 +91,6 @@ def _needs_of(encoded: bytes) -> Needs:
     compute = _evenly_divisible(compute, specs)
     groups = _extra_groups(main, specs, request)
     disk_gb = main.resources.get(DISK_GB, 0 if DISK_GB in named else flavor.disk_gb)
-    if request.image and not disk_gb and DISK_GB not in named:
-        disk_gb = 1  # The guest's disk is as large as the image, which is at least this.
     totals = sum((Counter(each.resources) for each in groups), Counter(next(iter(compute), {})))
     totals[DISK_GB] += disk_gb
     if not +totals and not specs.problems:
@@ -103,11 +103,12 @@ def _needs_of(encoded: bytes) -> Needs:
         size=size_of(totals),
         compute=compute,
         numa_nodes=specs.numa_nodes,
-        disk_gb=disk_gb + sum(each.disk_gb for each in request.volumes),
+        disk_gb=disk_gb,
         traits=_condition(main),
         extras=Query(groups, isolate=specs.isolate),
         zone=request.zone,
         volume_hosts=frozenset.intersection(*bound) if bound else None,
+        built=built,
     )
 
 

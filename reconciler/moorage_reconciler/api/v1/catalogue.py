@@ -1,0 +1,126 @@
+"""Flavors, images, networks and volumes. Tenants read names; administrators, everything."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import asdict, replace
+
+from moorage_common.wire import catalogue as wire
+from moorage_reconciler.api.v1.access import tenants
+from moorage_reconciler.api.v1.routing import route
+from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.model.catalogue import (
+    FLAVORS,
+    IMAGES,
+    NETWORKS,
+    VOLUMES,
+    Flavor,
+    Image,
+    Network,
+    Volume,
+)
+from moorage_reconciler.model.host import HOSTS
+from moorage_reconciler.model.instance import INSTANCES_BY_VOLUME
+from moorage_reconciler.model.policy import Action
+from moorage_reconciler.model.token import Caller
+from moorage_reconciler.services.catalogue import Catalogue
+
+_READERS = tenants(Action.GET_CATALOGUE)
+
+
+@dataclass(frozen=True)
+class CatalogueRoutes:
+    ledger: Ledger
+    catalogue: Catalogue
+
+    @route("POST", "/flavors", status=201)
+    async def create_flavor(self, body: wire.NewFlavor) -> wire.FlavorView:
+        return _flavor(await self.catalogue.add_flavor(body))
+
+    @route("GET", "/flavors", access=_READERS)
+    async def list_flavors(self, caller: Caller) -> wire.FlavorList:
+        visible = self.catalogue.visible(caller, FLAVORS)
+        return wire.FlavorList(tuple(_flavor(each) for each in visible))
+
+    @route("GET", "/flavors/{name}", access=_READERS)
+    async def get_flavor(self, name: str, caller: Caller) -> wire.FlavorView:
+        return _flavor(self.catalogue.get(caller, FLAVORS, name))
+
+    @route("DELETE", "/flavors/{name}")
+    async def delete_flavor(self, name: str) -> None:
+        await self.catalogue.remove(FLAVORS, name)
+
+    @route("POST", "/images", status=201)
+    async def create_image(self, body: wire.NewImage, caller: Caller) -> wire.ImageView:
+        image = Image(body.name, body.url, body.format, body.sha256.lower())
+        return _image(await self.catalogue.add(IMAGES, image), caller)
+
+    @route("GET", "/images", access=_READERS)
+    async def list_images(self, caller: Caller) -> wire.ImageList:
+        visible = self.catalogue.visible(caller, IMAGES)
+        return wire.ImageList(tuple(_image(each, caller) for each in visible))
+
+    @route("GET", "/images/{name}", access=_READERS)
+    async def get_image(self, name: str, caller: Caller) -> wire.ImageView:
+        return _image(self.catalogue.get(caller, IMAGES, name), caller)
+
+    @route("DELETE", "/images/{name}")
+    async def delete_image(self, name: str) -> None:
+        await self.catalogue.remove(IMAGES, name)
+
+    @route("POST", "/networks", status=201)
+    async def create_network(self, body: wire.NewNetwork, caller: Caller) -> wire.NetworkView:
+        return _network(await self.catalogue.add(NETWORKS, Network(**asdict(body))), caller)
+
+    @route("GET", "/networks", access=_READERS)
+    async def list_networks(self, caller: Caller) -> wire.NetworkList:
+        visible = self.catalogue.visible(caller, NETWORKS)
+        return wire.NetworkList(tuple(_network(each, caller) for each in visible))
+
+    @route("GET", "/networks/{name}", access=_READERS)
+    async def get_network(self, name: str, caller: Caller) -> wire.NetworkView:
+        return _network(self.catalogue.get(caller, NETWORKS, name), caller)
+
+    @route("DELETE", "/networks/{name}")
+    async def delete_network(self, name: str) -> None:
+        await self.catalogue.remove(NETWORKS, name)
+
+    @route("POST", "/volumes", status=201)
+    async def create_volume(self, body: wire.NewVolume, caller: Caller) -> wire.VolumeView:
+        return self._volume(await self.catalogue.add_volume(body), caller)
+
+    @route("GET", "/volumes", access=_READERS)
+    async def list_volumes(self, caller: Caller) -> wire.VolumeList:
+        visible = self.catalogue.visible(caller, VOLUMES)
+        return wire.VolumeList(tuple(self._volume(each, caller) for each in visible))
+
+    @route("GET", "/volumes/{name}", access=_READERS)
+    async def get_volume(self, name: str, caller: Caller) -> wire.VolumeView:
+        return self._volume(self.catalogue.get(caller, VOLUMES, name), caller)
+
+    @route("DELETE", "/volumes/{name}")
+    async def delete_volume(self, name: str) -> None:
+        await self.catalogue.remove(VOLUMES, name)
+
+    def _volume(self, volume: Volume, caller: Caller) -> wire.VolumeView:
+        fleet = self.ledger.fleet
+        holder = fleet.find_one(INSTANCES_BY_VOLUME, volume.name)
+        view = wire.VolumeView(volume.name, volume.project, holder.id if holder else None)
+        if not caller.is_admin:
+            return view
+        hosts = tuple(host.name if (host := fleet.get(HOSTS, id)) else id for id in volume.hosts)
+        return replace(view, pool=volume.pool, volume=volume.volume, hosts=hosts)
+
+
+def _flavor(flavor: Flavor) -> wire.FlavorView:
+    return wire.FlavorView(**asdict(flavor))
+
+
+def _image(image: Image, caller: Caller) -> wire.ImageView:
+    url = image.url if caller.is_admin else None
+    return wire.ImageView(image.name, image.format, image.sha256, url)
+
+
+def _network(network: Network, caller: Caller) -> wire.NetworkView:
+    if caller.is_admin:
+        return wire.NetworkView(**asdict(network))
+    return wire.NetworkView(network.name, network.kind)

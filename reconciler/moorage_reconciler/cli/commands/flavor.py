@@ -1,0 +1,59 @@
+"""`moorage flavor`."""
+
+from typing import Annotated
+
+import typer
+
+from moorage_common.wire.catalogue import FlavorList, NewFlavor
+from moorage_reconciler.cli.catalogue import EntryName, add_list_and_delete, create_entry
+from moorage_reconciler.cli.options import Json, Url, examples, new_app
+
+app = new_app()
+
+_SMALL = "moorage flavor create small --vcpus 2 --ram-mb 2048 --disk-gb 20"
+
+
+@app.callback(epilog=examples(_SMALL, "moorage flavor list"))
+def flavor() -> None:
+    """Create, list and delete flavors."""
+
+
+@app.command(
+    epilog=examples(
+        _SMALL, "moorage flavor create gpu --vcpus 8 --ram-mb 32768 --spec resources:PGPU=1"
+    )
+)
+def create(
+    name: EntryName,
+    vcpus: Annotated[int, typer.Option(metavar="N", help="Its CPUs.")],
+    ram_mb: Annotated[int, typer.Option("--ram-mb", "--ram", metavar="MB", help="Its memory.")],
+    disk_gb: Annotated[
+        int, typer.Option("--disk-gb", "--disk", metavar="GB", help="Its root disk.")
+    ] = 0,
+    spec: Annotated[
+        list[str] | None,
+        typer.Option("--spec", "--property", metavar="KEY=VALUE", help="An extra spec; repeatable."),
+    ] = None,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Add a flavor."""
+    specs: dict[str, str | int] = {}
+    for each in spec or ():
+        key, equals, value = each.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"expected KEY=VALUE, got {each!r}", param_hint="--spec")
+        specs[key] = value
+    create_entry("flavor", name, NewFlavor(name, vcpus, ram_mb, disk_gb, specs), url, json)
+
+
+add_list_and_delete(
+    app,
+    "flavor",
+    FlavorList,
+    ("NAME", "VCPUS", "RAM MB", "DISK GB", "EXTRA SPECS"),
+    lambda listed: (
+        (f.name, f.vcpus, f.ram_mb, f.disk_gb, " ".join(map("=".join, f.extra_specs.items())))
+        for f in listed.flavors
+    ),
+)

@@ -1,0 +1,225 @@
+"""`moorage instance`."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import typer
+from msgspec.structs import replace
+
+from moorage_common.client import Client
+from moorage_common.errors import MoorageError
+from moorage_common.wire.instances import EventList, InstanceList, InstanceView, NewInstance
+from moorage_reconciler.cli import instance_client as instances
+from moorage_reconciler.cli.catalogue import cell_of
+from moorage_reconciler.cli.options import Json, Url, duration, examples, new_app
+from moorage_reconciler.cli.output import console, print_json, print_table, printable, say
+from moorage_reconciler.cli.projects import Project, compute_path
+
+app = new_app()
+
+Ref = Annotated[str, typer.Argument(metavar="INSTANCE", help="Its ID or its name.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Return when it has succeeded or failed.")]
+Timeout = Annotated[
+    float | None,
+    typer.Option(parser=duration, metavar="DURATION", help="The longest wait. Default: 1h."),
+]
+
+_CREATE = "moorage instance create web --project shop --flavor small --image debian --wait"
+_LONGEST_WAIT_SECONDS = 3600.0
+
+
+@app.callback(epilog=examples(_CREATE, "moorage instance list"))
+def instance() -> None:
+    """Create, list, show and delete guests."""
+
+
+@app.command(
+    epilog=examples(
+        _CREATE, "moorage instance create db --flavor small --launcher external --count 3 --wait"
+    )
+)
+def create(
+    name: Annotated[str, typer.Argument(help="With --count, -1, -2 and so on are added.")],
+    flavor: Annotated[str, typer.Option(metavar="NAME", help="Its size.")],
+    image: Annotated[str | None, typer.Option(metavar="NAME", help="What it boots.")] = None,
+    network: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeatable.")] = None,
+    volume: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeatable.")] = None,
+    zone: Annotated[
+        str | None, typer.Option("--zone", "--availability-zone", metavar="NAME", help="Its zone.")
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option("--group", "--placement-group", metavar="NAME", help="Its placement group."),
+    ] = None,
+    launcher: Annotated[
+        Literal["moorage", "external"], typer.Option(help="external only reserves a host.")
+    ] = "moorage",
+    count: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="How many.")] = 1,
+    idempotency_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Makes it safe to run the command again.")
+    ] = None,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    project: Project = None,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Ask for guests. Exits 1 if one is refused or fails."""
+    if volume and count > 1:
+        raise typer.BadParameter("a volume is attached to one guest", param_hint="--count")
+    key = idempotency_key or str(uuid.uuid4())
+    if not (key.isascii() and key.isprintable() and key == key.strip()):
+        raise typer.BadParameter("expected printable ASCII", param_hint="--idempotency-key")
+    networks, volumes = tuple(network or ()), tuple(volume or ())
+    wanted = NewInstance(name, flavor, image, networks, volumes, zone, launcher, group)
+    made: list[InstanceView] = []
+    with Client(url) as client:
+        path = f"{compute_path(client, project)}/instances"
+        try:
+            for suffix in [""] if count == 1 else (f"-{n + 1}" for n in range(count)):
+                each = replace(wanted, name=name + suffix)
+                made.append(instances.create_one(client, path, each, key + suffix))
+            if wait:
+                made = instances.settle(client, made, _seconds(timeout))
+        finally:
+            if made:  # Even after a refusal, the user has to learn what exists.
+                _print_some(made, json, single=count == 1)
+    _check(made, wait)
+
+
+@app.command("list", epilog=examples("moorage instance list --status ERROR"))
+def list_instances(
+    status: Annotated[
+        str | None, typer.Option(metavar="BUILD|RESERVED|ACTIVE|ERROR", help="Only these.")
+    ] = None,
+    project: Project = None,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """List instances. An administrator who names no project sees those of all."""
+    with Client(url) as client:
+        path = instances.list_path(client, project)
+        found = instances.fetch_all(client, path, {"status": status and status.upper()})
+    _print_some(found, json, single=False)
+
+
+@app.command(epilog=examples("moorage instance show web"))
+def show(ref: Ref, project: Project = None, url: Url = None, json: Json = False) -> None:
+    """Show one instance."""
+    with Client(url) as client:
+        view = client.call("GET", instances.locate(client, project, ref), InstanceView)
+    if json:
+        print_json(view)
+        return
+    for label, value in _details(view):
+        if value:
+            say(f"{label:<12} {value}")
+
+
+@app.command(epilog=examples("moorage instance delete web --wait"))
+def delete(
+    refs: Annotated[list[str], typer.Argument(metavar="INSTANCE...", help="IDs or names.")],
+    wait: Wait = False,
+    timeout: Timeout = None,
+    project: Project = None,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Delete instances. A domain that Moorage did not create is never destroyed."""
+    with Client(url) as client:
+        paths = [instances.locate(client, project, ref) for ref in dict.fromkeys(refs)]
+        views = [client.call("DELETE", path, InstanceView) for path in paths]
+        for view in views:
+            if view.note and view.launcher != "moorage":
+                _warn(f"{view.name}: {view.note}")
+        if wait:
+            views = instances.settle(client, views, _seconds(timeout))
+    if json:
+        _print_some(views, json, single=len(views) == 1)
+    else:
+        for view in views:
+            say(f"{'Deleted' if view.status == 'DELETED' else 'Deleting'} {view.name} ({view.id}).")
+    _check([replace(view, fault=None) for view in views], wait)
+
+
+@app.command(epilog=examples("moorage instance events web"))
+def events(ref: Ref, project: Project = None, url: Url = None, json: Json = False) -> None:
+    """Show what happened to an instance, step by step. With --project and an ID, a deleted one."""
+    with Client(url) as client:
+        listed = client.call("GET", f"{instances.locate(client, project, ref)}/events", EventList)
+    if json:
+        print_json(listed)
+        return
+    rows = (
+        (
+            f"{each.at:%Y-%m-%d %H:%M:%S}",
+            each.event,
+            each.result,
+            cell_of(each.host),
+            " ".join(filter(None, (each.error, each.detail and f"({each.detail})"))),
+        )
+        for each in listed.events
+    )
+    print_table(("TIME (UTC)", "EVENT", "RESULT", "HOST", "ERROR"), rows)
+
+
+def _seconds(timeout: float | None) -> float:
+    return _LONGEST_WAIT_SECONDS if timeout is None else timeout
+
+
+def _warn(text: str) -> None:
+    console(stderr=True).print(printable(text), soft_wrap=True)
+
+
+def _check(views: Sequence[InstanceView], waited: bool) -> None:
+    problems = [f"{view.name}: {view.fault.message}" for view in views if view.fault]
+    busy = [view for view in views if waited and instances.is_busy(view)]
+    problems += [f"{view.name}: still {view.task_state} when the wait ended" for view in busy]
+    if problems:
+        raise MoorageError("\n".join(map(printable, problems)))
+
+
+def _print_some(views: Sequence[InstanceView], json: bool, *, single: bool) -> None:
+    if json:
+        print_json(views[0] if single else InstanceList(tuple(views), None))
+        return
+    headings = ["ID", "NAME", "PROJECT", "STATUS", "TASK", "POWER", "FLAVOR", "HOST"]
+    shown = len(headings) - (not any(view.host for view in views))
+    rows = (
+        (v.id, v.name, v.project, v.status, v.task_state, v.power_state, v.flavor, v.host)
+        for v in views
+    )
+    print_table(headings[:shown], ([cell_of(each) for each in row[:shown]] for row in rows))
+
+
+def _details(view: InstanceView) -> list[tuple[str, str | None]]:
+    macs = view.macs or ("",) * len(view.networks)
+    networks = (f"{name} {mac}".strip() for name, mac in zip(view.networks, macs, strict=True))
+    held = (
+        ("holds", f"{provider}: {', '.join(f'{k} {n}' for k, n in amounts.items())}")
+        for provider, amounts in (view.allocations or {}).items()
+    )
+    return [
+        ("id", view.id),
+        ("name", view.name),
+        ("project", view.project),
+        ("status", view.status),
+        ("taskState", view.task_state or "-"),
+        ("powerState", view.power_state),
+        ("fault", view.fault and f"{view.fault.code}: {view.fault.message}"),
+        ("detail", view.fault and view.fault.detail),
+        ("note", view.note),
+        ("launcher", view.launcher),
+        ("flavor", view.flavor),
+        ("size", f"{view.vcpus} vCPU, {view.ram_mb} MB, {view.disk_gb} GB"),
+        ("image", view.image),
+        ("networks", ", ".join(networks)),
+        ("volumes", ", ".join(view.volumes)),
+        ("group", view.placement_group),
+        ("created", f"{view.created_at:%Y-%m-%d %H:%M:%S} UTC"),
+        ("expires", f"{view.expires_at:%Y-%m-%d %H:%M:%S} UTC" if view.expires_at else None),
+        ("host", view.host),
+        ("zone", view.availability_zone),
+        *held,
+    ]

@@ -1,0 +1,56 @@
+"""`moorage network`."""
+
+from typing import Annotated
+
+import typer
+
+from moorage_common.wire.builds import NetworkKind
+from moorage_common.wire.catalogue import NetworkList, NewNetwork
+from moorage_reconciler.cli.catalogue import EntryName, add_list_and_delete, create_entry
+from moorage_reconciler.cli.options import Json, Url, examples, new_app
+
+app = new_app()
+
+_LAN = "moorage network create lan --bridge br0"
+
+
+@app.callback(epilog=examples(_LAN, "moorage network list"))
+def network() -> None:
+    """Create, list and delete networks."""
+
+
+@app.command(epilog=examples(_LAN, "moorage network create fast --physnet data --wait-for-plug"))
+def create(
+    name: EntryName,
+    libvirt_network: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A libvirt network.")
+    ] = None,
+    bridge: Annotated[str | None, typer.Option(metavar="NAME", help="A host's bridge.")] = None,
+    physnet: Annotated[str | None, typer.Option(metavar="NAME", help="An SR-IOV physnet.")] = None,
+    wait_for_plug: Annotated[
+        bool, typer.Option("--wait-for-plug", help="Keep guests paused until network-vif-plugged.")
+    ] = False,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Add a network."""
+    sources: dict[NetworkKind, str | None] = {
+        "network": libvirt_network,
+        "bridge": bridge,
+        "sriov": physnet,
+    }
+    given = [NewNetwork(name, k, source, wait_for_plug) for k, source in sources.items() if source]
+    if len(given) != 1:
+        raise typer.BadParameter("give one of --libvirt-network, --bridge and --physnet")
+    create_entry("network", name, given[0], url, json)
+
+
+add_list_and_delete(
+    app,
+    "network",
+    NetworkList,
+    ("NAME", "KIND", "SOURCE", "WAITS FOR PLUG"),
+    lambda listed: (
+        (n.name, n.kind, n.source, "yes" if n.wait_for_plug else None) for n in listed.networks
+    ),
+)

@@ -1,0 +1,107 @@
+"""Choosing hosts for an instance.
+
+The order is: how well its group is spread, then NUMA locality, then the weighers' score. Hosts are
+visited by score, so the walk ends once no later host can beat those that it has found.
+"""
+
+from bisect import insort
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from moorage_reconciler.model.evidence import Evidence
+from moorage_reconciler.model.fleet import FleetView
+from moorage_reconciler.model.group import GROUPS
+from moorage_reconciler.model.host import Host
+from moorage_reconciler.model.instance import Fault, FaultCode, Instance
+from moorage_reconciler.planning import filters
+from moorage_reconciler.planning.demand import Needs, needs_of
+from moorage_reconciler.planning.filters import Ruling, Stage
+from moorage_reconciler.planning.groups import Place, SpreadRule
+from moorage_reconciler.planning.schedule_host import Locality, Offer, offer_of
+from moorage_reconciler.planning.schedule_ranking import Standing
+
+_MOST_NEW_ANSWERS = 48
+_UNCROWDED = (0, 0)
+_IDEAL = (_UNCROWDED, Locality.LOCAL)
+
+
+class Choice(NamedTuple):
+    merit: tuple[tuple[int, int], Locality]
+    host: Host
+    offer: Offer
+
+
+class Shortlist(NamedTuple):
+    choices: list[Choice]
+    """The best first."""
+    rulings: Counter[Ruling]
+    """With no choices: how many hosts each reason ruled out."""
+
+
+class Selection:
+    """One instance's view of the hosts at one moment."""
+
+    def __init__(self, fleet: FleetView, evidence: Evidence, instance: Instance, now: float) -> None:
+        assert instance.request is not None
+        self.needs: Needs = needs_of(instance.request, built=instance.launcher == "moorage")
+        self._fleet, self._evidence, self._now = fleet, evidence, now
+        self._tried = instance.tried
+        group = fleet.get(GROUPS, instance.group) if instance.group else None
+        self._rule = SpreadRule(fleet, group, instance.id) if group else None
+
+    def shortlist(self, best_first: Iterable[Standing], length: int) -> Shortlist | None:
+        """None if too many hosts have yet to be asked, which `Ranking.study` puts right."""
+        needs, asked = self.needs, 0
+        choices: list[Choice] = []
+        rulings: list[Ruling] = []
+        for standing in best_first:
+            if (answer := standing.answers.get(needs)) is None:
+                if (asked := asked + 1) > _MOST_NEW_ANSWERS + length:
+                    return None
+                answer = standing.ask(self._fleet, needs)
+            if isinstance(answer, Ruling):
+                rulings.append(answer)
+                continue
+            merit = self._merit(standing.host, answer)
+            if len(choices) == length and merit >= choices[-1].merit:
+                continue
+            if ruling := self._why_not_now(standing.host):
+                rulings.append(ruling)
+                continue
+            insort(choices, Choice(merit, standing.host, answer), key=lambda each: each.merit)
+            del choices[length:]
+            if len(choices) == length and choices[-1].merit == _IDEAL:
+                break
+        return Shortlist(choices, Counter(() if choices else rulings))
+
+    def judge(self, host: Host) -> Choice | Ruling:
+        """Every filter, afresh."""
+        answer = offer_of(self._fleet, host, self.needs)
+        if isinstance(answer, Ruling):
+            return answer
+        return self._why_not_now(host) or Choice(self._merit(host, answer), host, answer)
+
+    def _merit(self, host: Host, offer: Offer) -> tuple[tuple[int, int], Locality]:
+        return self._rule.crowding(Place.of(host)) if self._rule else _UNCROWDED, offer.locality
+
+    def _why_not_now(self, host: Host) -> Ruling | None:
+        """The filters whose answer can change while the host does not."""
+        if ruling := filters.why_pool_full(self._fleet, host, self.needs):
+            return ruling
+        if host.id in self._tried:
+            return filters.TRIED
+        if ruling := filters.why_not_fresh(self._evidence.get(host.id), self._now):
+            return ruling
+        reason = self._rule.why_not(Place.of(host)) if self._rule else None
+        return Ruling(Stage.GROUP, reason) if reason else None
+
+
+def no_valid_host(rulings: Counter[Ruling], now: float) -> Fault:
+    """The tenant learns what stopped the hosts that got furthest; an administrator, everything."""
+    ordered = sorted(rulings, reverse=True)
+    last = sorted(each.reason for each in ordered if each.stage == ordered[0].stage)
+    reason = ", or ".join(last) or "no host is available"
+    detail = "; ".join(f"{rulings[each]} ruled out: {each.reason}" for each in ordered)
+    message = f"No valid host was found: {reason}."
+    return Fault(FaultCode.NO_VALID_HOST, message, detail or "no host has registered", now)

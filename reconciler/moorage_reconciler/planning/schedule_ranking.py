@@ -1,0 +1,125 @@
+"""Every host in order of its score, kept up as the fleet changes."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Collection
+
+from moorage_reconciler.model.fleet import FleetView, Steps
+from moorage_reconciler.model.host import HOSTS, HOSTS_BY_POOL, HOSTS_BY_ROOT, Host
+from moorage_reconciler.model.instance import BUILDS_BY_HOST
+from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE
+from moorage_reconciler.planning import weighers
+from moorage_reconciler.planning.demand import Needs
+from moorage_reconciler.planning.filters import Ruling
+from moorage_reconciler.planning.schedule_host import Offer, offer_of
+from moorage_reconciler.planning.weighers import Figures, Load, Weights
+
+_MOST_ANSWERS_KEPT = 24
+_HOSTS_BETWEEN_PAUSES = 10
+
+
+class Standing:
+    """One host as it was last weighed. It is replaced, answers and all, when the host changes."""
+
+    __slots__ = ("answers", "host", "load", "rank")
+
+    def __init__(self, host: Host, load: Load) -> None:
+        self.host = host
+        self.load = load
+        self.rank = (0.0, host.name, host.id)
+        self.answers: dict[Needs, Offer | Ruling] = {}
+
+    def ask(self, fleet: FleetView, needs: Needs) -> Offer | Ruling:
+        if len(self.answers) >= _MOST_ANSWERS_KEPT:
+            del self.answers[next(iter(self.answers))]
+        answer = self.answers[needs] = offer_of(fleet, self.host, needs)
+        return answer
+
+
+class Ranking:
+    """It only advises: a claim is checked in its own write, so a stale entry costs one try."""
+
+    def __init__(self, fleet: FleetView, weights: Weights) -> None:
+        self.weights = weights
+        self.best_first: list[Standing] = []
+        self._by_host: dict[str, Standing] = {}
+        self._largest = Figures(1, 1, 1)
+        self._stale_hosts = {host.id for host in fleet.all(HOSTS)}
+        self._stale_roots: set[str] = set()
+        self._pools: dict[str, object] = {}
+        self._failures: defaultdict[str, list[float]] = defaultdict(list)
+
+    def mark(self, hosts: Collection[str], roots: Collection[str] = ()) -> None:
+        self._stale_hosts.update(hosts)
+        self._stale_roots.update(roots)
+
+    def note_failure(self, host: str, now: float) -> None:
+        self._failures[host].append(now)
+        self._stale_hosts.add(host)
+
+    def forgive(self, before: float) -> None:
+        for host in [each for each, times in self._failures.items() if times[0] < before]:
+            self._stale_hosts.add(host)
+            if recent := [at for at in self._failures.pop(host) if at >= before]:
+                self._failures[host] = recent
+
+    def refresh(self, fleet: FleetView) -> Steps[None]:
+        while self._stale_roots:
+            self._note_root(fleet, self._stale_roots.pop())
+        for position in range(len(self._stale_hosts)):
+            if self._stale_hosts:
+                self.weigh(fleet, self._stale_hosts.pop())
+            if position % _HOSTS_BETWEEN_PAUSES == 0:
+                yield
+
+    def study(self, fleet: FleetView, needs: Needs) -> Steps[None]:
+        """Ask every host ahead of time, so that no write has to."""
+        for standing in list(self.best_first):
+            if needs not in standing.answers:
+                standing.ask(fleet, needs)
+                yield
+
+    def weigh(self, fleet: FleetView, host_id: str) -> None:
+        if old := self._by_host.pop(host_id, None):
+            del self.best_first[bisect_left(self.best_first, old.rank, key=_rank)]
+        host = fleet.get(HOSTS, host_id)
+        if host is None or (tree := fleet.tree(host.root)) is None:
+            return
+        free, capacity = weighers.free_and_capacity(tree)
+        pool = fleet.get(PROVIDERS, host.pool) if host.pool else None
+        load = Load(
+            free,
+            weighers.pool_free(pool) if pool else None,
+            builds=sum(each.want == "run" for each in fleet.find(BUILDS_BY_HOST, host_id)),
+            failures=len(self._failures.get(host_id, ())),
+            has_gpus=bool(weighers.accelerators_of(tree)),
+        )
+        if (largest := Figures(*map(max, self._largest, capacity))) != self._largest:
+            self._largest = largest
+            self.best_first = sorted(map(self._ranked, self.best_first), key=_rank)
+        standing = self._by_host[host_id] = self._ranked(Standing(host, load))
+        insort(self.best_first, standing, key=_rank)
+
+    def _ranked(self, standing: Standing) -> Standing:
+        score = weighers.score(standing.load, self._largest, self.weights)
+        standing.rank = (-score, standing.host.name, standing.host.id)
+        return standing
+
+    def _note_root(self, fleet: FleetView, root: str) -> None:
+        if host := fleet.find_one(HOSTS_BY_ROOT, root):
+            self._stale_hosts.add(host.id)
+            return
+        tree = fleet.tree(root)
+        if tree is None or not any(SHARES_VIA_AGGREGATE in p.traits for p in tree.providers.values()):
+            return
+        if tree.root.inventories.keys() != {"DISK_GB"}:
+            for standing in self.best_first:
+                standing.answers.clear()
+        state = weighers.pool_free(tree.root), tree.root.traits
+        if self._pools.get(root) != state:
+            self._pools[root] = state
+            self._stale_hosts.update(host.id for host in fleet.find(HOSTS_BY_POOL, root))
+
+
+def _rank(standing: Standing) -> tuple[float, str, str]:
+    return standing.rank
