@@ -107,4 +107,4 @@ def _patiently(call: Callable[[], T], deadline: float, *, first_contact: bool = 
 
 
 def _is_admin(client: Client) -> bool:
-    return "admin" in client.call("GET", "/v1/whoami", Identity).roles
+    return client.call("GET", "/v1/whoami", Identity).admin

@@ -129,7 +129,9 @@ def _memory(flavor: Flavor, specs: Specs, named: set[str]) -> list[Amounts]:
         return [{}]
     kib = flavor.ram_mb * 1024
     choices = [
-        {MEMORY_MB: flavor.ram_mb} if page == ORDINARY_PAGES else {hugepage_class(page): kib // page}
+        {MEMORY_MB: flavor.ram_mb}
+        if page == ORDINARY_PAGES
+        else {hugepage_class(page): kib // page}
         for page in specs.page_sizes_kib
         if page == ORDINARY_PAGES or kib % page == 0
     ]

@@ -42,7 +42,9 @@ class Shortlist(NamedTuple):
 class Selection:
     """One instance's view of the hosts at one moment."""
 
-    def __init__(self, fleet: FleetView, evidence: Evidence, instance: Instance, now: float) -> None:
+    def __init__(
+        self, fleet: FleetView, evidence: Evidence, instance: Instance, now: float
+    ) -> None:
         assert instance.request is not None
         self.needs: Needs = needs_of(instance.request, built=instance.launcher == "moorage")
         self._fleet, self._evidence, self._now = fleet, evidence, now

@@ -121,7 +121,9 @@ class _Fitting:
         count = self._needs.numa_nodes
         if not any(True for _ in self._layouts(choices, split=False)):
             if count:
-                return Ruling(Stage.LOCALITY, f"no suitable host has room for hw:numa_nodes={count}")
+                return Ruling(
+                    Stage.LOCALITY, f"no suitable host has room for hw:numa_nodes={count}"
+                )
             if not any(True for _ in self._layouts(choices, split=True)):
                 classes = " and ".join(choices[0])
                 return Ruling(Stage.LOCALITY, f"no suitable host gives {classes} in these amounts")

@@ -110,7 +110,9 @@ class Ranking:
             self._stale_hosts.add(host.id)
             return
         tree = fleet.tree(root)
-        if tree is None or not any(SHARES_VIA_AGGREGATE in p.traits for p in tree.providers.values()):
+        if tree is None or not any(
+            SHARES_VIA_AGGREGATE in p.traits for p in tree.providers.values()
+        ):
             return
         if tree.root.inventories.keys() != {"DISK_GB"}:
             for standing in self.best_first:

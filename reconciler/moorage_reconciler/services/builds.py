@@ -36,7 +36,9 @@ _UNEXPLAINED = Failure("spawning", "the host gave it up", "cleaned without a fai
 
 
 class BuildService:
-    def __init__(self, context: LaunchContext, scheduler: Scheduler, stopping: asyncio.Event) -> None:
+    def __init__(
+        self, context: LaunchContext, scheduler: Scheduler, stopping: asyncio.Event
+    ) -> None:
         self._context = context
         self._ledger = context.ledger
         self._scheduler = scheduler
@@ -142,7 +144,9 @@ class BuildService:
 
     def _note(self, changes: Changes, _roots: Collection[str]) -> None:
         hosts = [key.partition("/")[0] for key in changes.get(BUILDS, ())]
-        hosts += [each.host for each in changes.get(INSTANCES, {}).values() if each and each.plugged]
+        hosts += [
+            each.host for each in changes.get(INSTANCES, {}).values() if each and each.plugged
+        ]
         for host in hosts:
             if news := self._news.pop(host, None):
                 news.set()

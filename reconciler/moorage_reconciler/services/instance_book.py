@@ -5,9 +5,10 @@ import uuid
 from msgspec.structs import replace
 
 from moorage_common.wire.instances import CREATE_END, EventResult
-from moorage_reconciler.ledger.claims import release
+from moorage_reconciler.ledger.claims import release, write_claims
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.model.catalogue import USAGES, Usage
+from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import (
     BUILDS,
@@ -44,6 +45,10 @@ def record(
 
 
 def activate(draft: Draft, instance: Instance, host: str | None) -> Instance:
+    claim = draft.get(CONSUMERS, instance.id)
+    if claim and instance.launcher == "moorage" and instance.error is not FaultCode.GUEST_GONE:
+        # Renewed, so that no scan from before the guest existed can make it an orphan.
+        write_claims(draft, [claim], observed=True, advance=False)
     active = _become(draft, replace(instance, host=host), "ACTIVE", None)
     if instance.status in ("BUILD", "RESERVED"):
         _announce(draft, active)

@@ -69,7 +69,7 @@ def why_deletion_waits(
     if has_run and instance.uses_quota and instance.host and instance.host != cleaned:
         seen = context.evidence.get(instance.host)
         unknown = seen is None or seen.is_silent(now) or not seen.domains_complete
-        if unknown and fleet.get(HOSTS, instance.host):
+        if unknown and fleet.get(HOSTS, instance.host) is not None:
             return _WAITING
     return None
 

@@ -1,6 +1,6 @@
 """Keeping instances true to the ledger and to what the hosts report, and ending what is overdue.
 
-It is level-triggered: `Course.next_step` looks only at how things stand, so a restart loses nothing.
+`Course.next_step` looks only at how things stand, so a restart loses nothing.
 """
 
 import asyncio

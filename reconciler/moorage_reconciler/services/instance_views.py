@@ -84,9 +84,9 @@ class Viewer:
             if instance.id in seen.domains and not seen.is_silent(self._now)
         ]
         # Its agent said that it runs, and has made no scan since.
-        if just_built and home and not home.is_silent(self._now):
-            if self._context.started_at < instance.since and home.scanned_after < instance.since:
-                return "running"
+        unscanned = home and max(home.scanned_after, self._context.started_at) < instance.since
+        if just_built and unscanned and not self._context.is_lost(instance.host or "", self._now):
+            return "running"
         return min(states, key=lambda state: state == "shutoff", default="nostate")
 
 

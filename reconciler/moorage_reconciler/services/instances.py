@@ -190,10 +190,16 @@ class InstanceService:
     ) -> Steps[InstanceList]:
         micros, _, after_id = (query.marker or "0_").partition("_")
         after = int(micros), after_id
-        every = fleet.all(INSTANCES) if project is None else fleet.find(INSTANCES_BY_PROJECT, project)
+        every = (
+            fleet.all(INSTANCES) if project is None else fleet.find(INSTANCES_BY_PROJECT, project)
+        )
         found = []
         for position, each in enumerate(list(every)):
-            wanted = query.status in (None, each.status) and query.name in (None, each.name, each.id)
+            wanted = query.status in (None, each.status) and query.name in (
+                None,
+                each.name,
+                each.id,
+            )
             if wanted and (place := (int(each.created_at * 1e6), each.id)) > after:
                 found.append((place, each))
             if position % 500 == 0:

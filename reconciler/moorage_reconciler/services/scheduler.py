@@ -182,7 +182,9 @@ class Scheduler:
     ) -> bool:
         rows = choice.offer.allocations
         try:
-            write_claims(draft, [Consumer(instance.id, instance.project, instance.user, rows, INSTANCE)])
+            write_claims(
+                draft, [Consumer(instance.id, instance.project, instance.user, rows, INSTANCE)]
+            )
         except Conflict:
             release(draft, instance.id)
             return False

@@ -32,7 +32,9 @@ def create(
     ] = 0,
     spec: Annotated[
         list[str] | None,
-        typer.Option("--spec", "--property", metavar="KEY=VALUE", help="An extra spec; repeatable."),
+        typer.Option(
+            "--spec", "--property", metavar="KEY=VALUE", help="An extra spec; repeatable."
+        ),
     ] = None,
     url: Url = None,
     json: Json = False,

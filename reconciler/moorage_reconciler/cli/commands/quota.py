@@ -74,5 +74,8 @@ def _print(view: QuotaView, json: bool) -> None:
     rows = zip(names, astuple(view.used), astuple(view.limits), strict=True)
     print_table(
         ("RESOURCE", "USED", "LIMIT"),
-        ((name, str(used), "unlimited" if most is None else str(most)) for name, used, most in rows),
+        (
+            (name, str(used), "unlimited" if most is None else str(most))
+            for name, used, most in rows
+        ),
     )

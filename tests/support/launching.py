@@ -1,0 +1,175 @@
+"""The whole reconciler in this process, with simulated hosts that build what they are told."""
+
+import asyncio
+import contextlib
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage_common.wire.builds import BUILDS_PATH, BuildsRequest, BuildsResponse, Progress
+from moorage_common.wire.domain import Domain, MemoryRange
+from moorage_reconciler.app.config import ServerConfig
+from moorage_reconciler.jobs.workers import working
+from moorage_reconciler.model.consumer import CONSUMERS
+from moorage_reconciler.services.launch_config import LaunchConfig
+from tests.support.agents import SimAgent, host_tree
+from tests.support.ledgers import ManualClock, MemoryStore, reconciler
+
+INSTANCES = "/v1/projects/web/compute/instances"
+TENANT = {"X-Auth-Token": "dev:web", "X-Roles": "member"}
+
+
+class SimBuilder(SimAgent):
+    """Each `work` takes every order one stage further. Set `failure` to fail every build."""
+
+    def __init__(self, name, tree=None, launches=True):
+        super().__init__(name, replace(tree or host_tree(), launches=launches))
+        self.failure = None
+        self.stages = {}
+        self.destroyed = []
+
+    async def exchange(self, http, *progress, **options):
+        body = msgspec.json.encode(BuildsRequest(self.host_id, progress, **options))
+        answer = (await http.post(BUILDS_PATH, content=body)).raise_for_status()
+        return msgspec.json.decode(answer.content, type=BuildsResponse)
+
+    async def orders(self, http):
+        return (await self.exchange(http)).orders
+
+    async def work(self, http):
+        progress = [self.obey(order) for order in await self.orders(http)]
+        await self.exchange(http, *progress)
+        await self.sync(http)
+        return bool(progress)
+
+    def obey(self, order):
+        def say(state, **more):
+            self.stages[order.attempt] = state
+            return Progress(order.instance, order.attempt, state, **more)
+
+        stage = self.stages.get(order.attempt)
+        if order.want == "delete" and self.domains.pop(order.instance, None):
+            self.destroyed.append(order.instance)
+        if order.want != "delete" and stage == "active":
+            return say("active")
+        if order.want != "run":
+            return say("cleaned")
+        if stage is None:
+            return say("building", step="networking")
+        if self.failure:
+            return say("cleaned", failure=self.failure)
+        if not order.may_start:
+            return say("ready", step="spawning")
+        self.start(self._domain(order))
+        return say("active", step="spawning")
+
+    def _domain(self, order):
+        """Pinned and bound as its allocations say."""
+        providers = {each.key: each for each in self.tree.providers}
+        pinning, memory, devices = [], [], []
+        for key, held in order.guest.allocations.items():
+            provider = providers[key]
+            nodes = (provider.numa_node,) if provider.kind == "numa" else ()
+            pinning += [provider.shared_cpus] * held.get("VCPU", 0)
+            pinning += [(cpu,) for cpu in provider.dedicated_cpus[: held.get("PCPU", 0)]]
+            if mb := held.get("MEMORY_MB"):
+                memory.append(MemoryRange(mb, None, nodes))
+            if pages := held.get("CUSTOM_HUGEPAGES_2M"):
+                memory.append(MemoryRange(2 * pages, 2048, nodes))
+            devices += list(provider.functions)[: sum(held.values())]
+        guest = order.guest
+        shape = {"pinning": tuple(pinning), "pci_devices": tuple(devices), "disk_gb": guest.disk_gb}
+        return Domain(order.instance, guest.name, "running", guest.vcpus, tuple(memory), **shape)
+
+
+class Site:
+    """`async with Site(max_attempts=2) as site`. The keywords are those of `[launch]`."""
+
+    def __init__(self, **launch):
+        self.config = ServerConfig(launch=msgspec.convert(launch, LaunchConfig))
+        self.store, self.clock = MemoryStore(), ManualClock()
+        self.hosts = {}
+
+    async def __aenter__(self):
+        await self._start()
+        await self.flavor("small")
+        return self
+
+    async def __aexit__(self, *_):
+        await self._stack.aclose()
+
+    async def _start(self):
+        self._stack = contextlib.AsyncExitStack()
+        running = reconciler(self.config, self.store, self.clock)
+        self.parts, self.http = await self._stack.enter_async_context(running)
+        await self._stack.enter_async_context(working(self.parts.workers))
+
+    async def restart(self, records=None):
+        """No host has reported afterwards. `records` is a backup of `store.records` to restore."""
+        await self._stack.aclose()
+        if records is not None:
+            self.store.records = dict(records)
+        await self._start()
+
+    @property
+    def claims(self):
+        return self.parts.ledger.fleet.records(CONSUMERS)
+
+    async def host(self, name, launches=True, **tree):
+        self.hosts[name] = SimBuilder(name, host_tree(**tree), launches)
+        await self.hosts[name].sync(self.http)
+        return self.hosts[name]
+
+    async def add(self, kind, /, **body):
+        answer = await self.http.post(f"/v1/{kind}s", json=body)
+        assert answer.status_code == 201, answer.text
+
+    async def flavor(self, name, vcpus=2, ram=2048, disk=10, specs=None):
+        size = {"vcpus": vcpus, "ramMb": ram, "diskGb": disk}
+        await self.add("flavor", name=name, **size, extraSpecs=specs or {})
+
+    async def ask(self, headers=TENANT, **fields):
+        body = {"name": "vm", "flavor": "small"} | fields
+        return await self.http.post(INSTANCES, json=body, headers=headers)
+
+    async def create(self, **fields):
+        """Its view for an administrator, once the scheduler has decided."""
+        answer = await self.ask(**fields)
+        assert answer.status_code == 202, answer.text
+        return await self.until(answer.json()["id"], lambda v: "host" in v or v["fault"])
+
+    async def show(self, id, headers=None):
+        """None if it is gone."""
+        answer = await self.http.get(f"{INSTANCES}/{id}", headers=headers)
+        return None if answer.status_code == 404 else answer.raise_for_status().json()
+
+    async def until(self, id, condition):
+        deadline = time.monotonic() + 60
+        while not condition(view := await self.show(id)):
+            assert time.monotonic() < deadline, view
+            await asyncio.sleep(0.001)
+        return view
+
+    async def delete(self, id):
+        return (await self.http.delete(f"{INSTANCES}/{id}")).raise_for_status().json()
+
+    async def events(self, id, headers=None):
+        answer = await self.http.get(f"{INSTANCES}/{id}/events", headers=headers)
+        return answer.raise_for_status().json()["events"]
+
+    async def used(self):
+        return (await self.http.get("/v1/projects/web/compute/quota")).json()["used"]
+
+    async def build(self, *names):
+        """Let these hosts, or all, work until none has an order."""
+        for _ in range(50):
+            if not any([await self.hosts[name].work(self.http) for name in names or self.hosts]):
+                return
+        raise AssertionError("the orders never end")
+
+    async def heal(self, apply=True):
+        for host in [*self.hosts.values()] * 2:
+            await host.sync(self.http)
+        body = {"apply": apply, "graceSeconds": 0}
+        return (await self.http.post("/v1/heal", json=body)).raise_for_status().json()
