@@ -90,7 +90,9 @@ async def test_an_alternate_is_checked_again(site):
     assert copies(site, id) == ["h3"]
 
 
-@pytest.mark.parametrize(("failure", "hosts", "tries"), [(BAD_IMAGE, 5, 1), (BROKEN, 5, 3), (BROKEN, 2, 2)])
+@pytest.mark.parametrize(
+    ("failure", "hosts", "tries"), [(BAD_IMAGE, 5, 1), (BROKEN, 5, 3), (BROKEN, 2, 2)]
+)
 async def test_retries_end(site, failure, hosts, tries):
     for n in range(hosts):
         (site.hosts.get(f"h{n + 1}") or await site.host(f"h{n + 1}")).failure = failure
