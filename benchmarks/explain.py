@@ -1,0 +1,140 @@
+"""How long explain and capacity take on a large fleet: `python -m benchmarks.explain`.
+
+The fleet is the Placement benchmark's, with every NUMA node's usage then moved by a random amount,
+so that hardly two hosts are alike. The answers are computed and encoded in this process.
+"""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import random
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from benchmarks.placement import fleet as seeded
+from benchmarks.placement.queries import QUERIES
+from moorage_common.wire.capacity import Capacity, CapacityQuestion
+from moorage_common.wire.explain import ExplainQuestion, Explanation
+from moorage_common.wire.tree import HostTree, Topology
+from moorage_reconciler.api.v1.explain import query_from
+from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER, Consumer, rows_of
+from moorage_reconciler.model.evidence import HostEvidence
+from moorage_reconciler.model.fleet import Fleet, Steps, finish
+from moorage_reconciler.model.host import HOSTS, Host
+from moorage_reconciler.model.provider import PROVIDERS, Inventory, Provider
+from moorage_reconciler.model.tables import TABLES
+from moorage_reconciler.search.index import index_of
+from moorage_reconciler.services.explain import Explainer
+
+TARGET_SECONDS = 1.0
+RUNS = 3
+
+SEARCHES = {name: query.path.partition("?")[2] for name, query in QUERIES.items()}
+HOPELESS = {
+    "too wide": "resources=VCPU:160,MEMORY_MB:4096",
+    "several lacks": "resources=VCPU:300,MEMORY_MB:900000,PGPU:1&required=HW_CPU_X86_SGX",
+    "misspelt": "resources=VCPU:2&root_required=HW_CPU_X86_AVX3",
+}
+
+Work = Callable[[], Steps[Explanation | Capacity]]
+
+
+def build(size: int, seed: int) -> Fleet:
+    source, rng, fleet = seeded.Fleet(size, seed), random.Random(seed), Fleet(TABLES)
+    hosts, consumers = {}, {}
+    for n, host in enumerate(source.hosts):
+        for numa in host.numas:
+            amounts = {name: rng.randint(0, numa.free(name) // 2) for name in numa.capacity}
+            host.consumers[seeded.new_uuid(rng)] = {numa.uuid: amounts}
+            numa.used.update(amounts)
+        consumers |= {
+            uuid: Consumer(uuid, "project", "user", rows)
+            for uuid, held in host.consumers.items()
+            if (rows := rows_of(held))
+        }
+        rack, root = n // seeded.HOSTS_PER_RACK, host.root
+        topology = Topology(rack=f"rack{rack:03d}", zone=f"zone{rack % 3}")
+        tree = HostTree("numa", ())
+        hosts[root.uuid] = Host(root.uuid, root.name, root.uuid, tree, {}, topology=topology)
+    providers = {uuid: _provider(each) for uuid, each in source.providers.items()}
+    fleet.apply({PROVIDERS: providers, CONSUMERS: consumers, HOSTS: hosts})
+    return fleet
+
+
+def _provider(source: seeded.Provider) -> Provider:
+    made = Provider(
+        source.uuid,
+        source.name,
+        source.root,
+        source.parent,
+        inventories={name: Inventory(total) for name, total in source.capacity.items()},
+        traits=frozenset(source.traits),
+        aggregates=tuple(source.aggregates),
+        used=dict(+source.used),
+    )
+    return PROVIDERS.from_store(made)
+
+
+def cases(fleet: Fleet) -> dict[str, Work]:
+    fresh = dict.fromkeys(fleet.records(HOSTS), HostEvidence(interval=60.0))
+    explainer = Explainer(query_from, fresh, lambda: 0.0)
+    explain, capacity = partial(explainer.explain, fleet), partial(explainer.capacity, fleet)
+    found: dict[str, Work] = {}
+    for name in ("flat", "nested", "gpu", "wide-nofit", "pigeonhole"):
+        found[f"explain {name}"] = partial(explain, ExplainQuestion(SEARCHES[name]))
+        found[f"capacity {name}"] = partial(capacity, CapacityQuestion(SEARCHES[name]))
+    for name, query in HOPELESS.items():
+        found[f"explain {name}"] = partial(explain, ExplainQuestion(query))
+    without = CapacityQuestion(SEARCHES["flat"], without="rack000")
+    found["capacity without a rack"] = partial(capacity, without)
+    return dict(sorted(found.items()))
+
+
+def timed(work: Work) -> tuple[float, float, str]:
+    """The CPU time in all, the longest stretch that a claim would wait for, and the verdict."""
+    steps, longest = work(), 0.0
+    began = resumed = time.process_time()
+    while True:
+        try:
+            next(steps)
+        except StopIteration as done:
+            msgspec.json.encode(done.value)
+            now = time.process_time()
+            return now - began, max(longest, now - resumed), done.value.verdict
+        now = time.process_time()
+        longest, resumed = max(longest, now - resumed), now
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hosts", type=int, default=10_000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", default="", help="the cases whose names contain this")
+    options = parser.parse_args()
+    fleet = build(options.hosts, options.seed)
+    # A running reconciler has these indexes already.
+    finish(index_of(fleet).snapshot())
+    fleet.postings(CONSUMERS_BY_PROVIDER)
+    gc.collect()
+    gc.freeze()
+    print(f"{options.hosts:,} hosts, {len(fleet.all(CONSUMERS)):,} consumers, median of {RUNS}")
+    print(f"{'case':26}{'CPU s':>7}{'longest slice ms':>18}  answer")
+    slow = []
+    for name, work in cases(fleet).items():
+        if options.only in name:
+            totals, slices, verdicts = zip(*(timed(work) for _ in range(RUNS)), strict=True)
+            seconds, longest = statistics.median(totals), 1000 * statistics.median(slices)
+            print(f"{name:26}{seconds:7.3f}{longest:18.0f}  {verdicts[0][:70]}", flush=True)
+            slow += [name] if seconds > TARGET_SECONDS else []
+    if slow:
+        sys.exit(f"over {TARGET_SECONDS:.0f} s: {', '.join(slow)}")
+
+
+if __name__ == "__main__":
+    main()

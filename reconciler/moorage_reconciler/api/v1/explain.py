@@ -1,0 +1,48 @@
+"""`/v1/explain` and `/v1/capacity`."""
+
+from moorage_common.wire.base import FieldProblem
+from moorage_common.wire.capacity import Capacity, CapacityQuestion
+from moorage_common.wire.explain import ExplainQuestion, Explanation
+from moorage_reconciler.api.placement import versions
+from moorage_reconciler.api.placement.candidates_query import read_query
+from moorage_reconciler.api.placement.faults import Fault
+from moorage_reconciler.api.placement.query import parse_query
+from moorage_reconciler.api.v1.routing import route
+from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.model.errors import Invalid
+from moorage_reconciler.search.query import Query
+from moorage_reconciler.services.explain import Explainer
+
+_EXAMPLE = "resources=VCPU:2,MEMORY_MB:4096"
+
+
+class ExplainRoutes:
+    def __init__(self, ledger: Ledger, explainer: Explainer) -> None:
+        self._ledger = ledger
+        self._explainer = explainer
+
+    @route("GET", "/explain")
+    async def explain(self, query: ExplainQuestion) -> Explanation:
+        """Say why a request fits nowhere, and what would make it fit."""
+        return await self._ledger.run(self._explainer.explain(self._ledger.fleet, query))
+
+    @route("GET", "/capacity")
+    async def capacity(self, query: CapacityQuestion) -> Capacity:
+        """Say how many more of a request fit, and whether a host's guests would fit elsewhere."""
+        return await self._ledger.run(self._explainer.capacity(self._ledger.fleet, query))
+
+
+def query_from(text: str) -> Query:
+    """As at the latest microversion. A whole URL, pasted from a log, will do too."""
+    head, mark, tail = text.strip().partition("?")
+    terms = tail if mark and "=" not in head else text.strip()
+    try:
+        if "=" in terms:
+            return read_query(parse_query(terms.encode(errors="replace")), versions.LATEST)
+        problem = f"expected something like {_EXAMPLE}"
+    except Fault as fault:
+        # Placement goes on to print its schema, which helps nobody here.
+        problem = str(fault).partition("\n")[0].partition(" does not match any of the regexes")[0]
+        if "does not match any of the regexes" in str(fault):
+            problem += " is not a parameter of allocation_candidates"
+    raise Invalid(f"the query is not valid: {problem}", fields=[FieldProblem("query", problem)])

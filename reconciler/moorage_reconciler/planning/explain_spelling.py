@@ -1,0 +1,67 @@
+"""Traits and classes that do not exist, and the ones that were probably meant."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorage_reconciler.model.fleet import FleetView, Steps
+from moorage_reconciler.model.names import CLASSES, TRAITS, Vocabulary
+from moorage_reconciler.search.query import Condition, Query
+
+_MOST_REPORTED = 10
+_LONGEST_NAME = 255
+
+
+class Typo(NamedTuple):
+    vocabulary: Vocabulary
+    name: str
+    meant: str | None
+
+    def __str__(self) -> str:
+        hint = f"; did you mean {self.meant}?" if self.meant else ""
+        return f"there is no {self.vocabulary.noun} {self.name}{hint}"
+
+
+def typos_in(fleet: FleetView, query: Query) -> Steps[list[Typo]]:
+    conditions = [query.root_traits, *(group.traits for group in query.groups)]
+    traits = {name for c in conditions for names in (*c.required, c.forbidden) for name in names}
+    classes = {name for group in query.groups for name in group.resources}
+    typos: list[Typo] = []
+    for vocabulary, names in ((CLASSES, classes), (TRAITS, traits)):
+        for name in sorted(names):
+            if not vocabulary.has(fleet, name) and len(typos) < _MOST_REPORTED:
+                typos.append(Typo(vocabulary, name, _meant(name, vocabulary.names(fleet))))
+                yield
+    return typos
+
+
+def corrected(query: Query, typos: list[Typo]) -> Query:
+    classes, traits = (
+        {each.name: each.meant for each in typos if each.meant and each.vocabulary is vocabulary}
+        for vocabulary in (CLASSES, TRAITS)
+    )
+    groups = [
+        replace(
+            group,
+            resources={classes.get(name, name): n for name, n in group.resources.items()},
+            traits=_renamed(group.traits, traits),
+        )
+        for group in query.groups
+    ]
+    return replace(query, groups=tuple(groups), root_traits=_renamed(query.root_traits, traits))
+
+
+def _meant(name: str, known: list[str]) -> str | None:
+    """People also leave the prefix off: AVX2 for HW_CPU_X86_AVX2."""
+    name = name[:_LONGEST_NAME].upper()
+    endings = [each for each in known if each == name or each.endswith(f"_{name}")]
+    return min(endings, key=len) if endings else next(iter(get_close_matches(name, known, 1)), None)
+
+
+def _renamed(condition: Condition, names: Mapping[str, str]) -> Condition:
+    def renamed(each: frozenset[str]) -> frozenset[str]:
+        return frozenset(names.get(name, name) for name in each)
+
+    return Condition(tuple(map(renamed, condition.required)), renamed(condition.forbidden))
