@@ -1,0 +1,71 @@
+# Prometheus alert rules. They expect the reconcilers in a job named "moorage".
+# docs/monitoring.md has a section for each alert.
+groups:
+  - name: moorage
+    rules:
+      - alert: MoorageNoActiveReconciler
+        # A standby answers 503, so exactly the active one is up.
+        expr: absent(up{job="moorage"} == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No reconciler is serving.
+          runbook: docs/monitoring.md#mooragenoactivereconciler
+      - alert: MoorageCommitsFailing
+        expr: increase(moorage_commit_failures_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The database is refusing writes.
+          runbook: docs/monitoring.md#mooragecommitsfailing
+      - alert: MoorageClaimsSlow
+        expr: >-
+          histogram_quantile(0.99,
+            sum by (le) (rate(moorage_request_seconds_bucket{route="allocations"}[5m]))) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One claim in a hundred takes over half a second.
+          runbook: docs/monitoring.md#moorageclaimsslow
+      - alert: MoorageHostsSilent
+        expr: sum(moorage_hosts{state!="fresh"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} hosts are not reporting."
+          runbook: docs/monitoring.md#mooragehostssilent
+      - alert: MoorageHostConflict
+        expr: moorage_host_conflicts > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Two machines claim one name or ID.
+          runbook: docs/monitoring.md#mooragehostconflict
+      - alert: MoorageReshapeBlocked
+        expr: moorage_reshapes_blocked > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} hosts report a tree that cannot be applied."
+          runbook: docs/monitoring.md#mooragereshapeblocked
+      - alert: MoorageHealStalled
+        expr: >-
+          time() - moorage_heal_last_success_timestamp_seconds > 3600
+          and time() - process_start_time_seconds > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: No heal run has finished for an hour.
+          runbook: docs/monitoring.md#mooragehealstalled
+      - alert: MoorageDriftRemains
+        expr: moorage_heal_findings > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "Heal has left findings of kind {{ $labels.kind }} for two hours."
+          runbook: docs/monitoring.md#mooragedriftremains
+      - alert: MoorageCapacityLow
+        expr: moorage_used / (moorage_capacity > 0) > 0.9
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 90% of {{ $labels.resource_class }} is allocated."
+          runbook: docs/monitoring.md#mooragecapacitylow

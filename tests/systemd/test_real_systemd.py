@@ -1,0 +1,112 @@
+"""The deployment page, followed under a real systemd with all of the hardening on."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import trustme
+
+from tests.support.waiting import until
+from tests.systemd.container import booted
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timeout(900),
+    pytest.mark.skipif(os.geteuid() != 0, reason="a container needs root"),
+]
+
+ROOT = Path(__file__).parents[2]
+LIBVIRT = """
+mkdir -p /etc/libvirt /var/lib/libvirt/images /var/log/libvirt
+id libvirt-qemu || useradd --system --user-group libvirt-qemu
+printf 'auth_unix_ro = "none"\\nauth_unix_rw = "none"\\nunix_sock_rw_perms = "0700"\\n' \
+    > /etc/libvirt/libvirtd.conf
+printf '%s\\n' 'security_driver = "none"' 'remember_owner = 0' 'cgroup_controllers = []' \
+    'namespaces = []' 'stdio_handler = "file"' 'max_core = 0' > /etc/libvirt/qemu.conf
+systemd-run --unit=libvirtd --service-type=notify libvirtd
+"""
+
+
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("container")
+    shared = directory / "shared"
+    shared.mkdir()
+    venv = ["uv", "venv", "-q", "--relocatable", "--python", "/usr/bin/python3", shared / "moorage"]
+    subprocess.run(venv, check=True)
+    install = ["uv", "pip", "install", "-q", "--python", shared / "moorage", f"{ROOT}[libvirt]"]
+    subprocess.run([*install, "--reinstall-package=moorage", "--compile-bytecode"], check=True)
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(shared / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(shared / "s.pem")
+    with booted(directory) as container:
+        container.sh(f"""
+            cp -a /mnt/moorage /opt/moorage
+            {LIBVIRT}
+            moorage install reconciler
+            install -m 640 -g moorage /mnt/s.pem /etc/moorage/server.pem
+            printf '[tls]\\ncert = "%s"\\nkey = "%s"\\n' /etc/moorage/server.pem \
+                /etc/moorage/server.pem >> /etc/moorage/reconciler.toml
+            systemctl enable --now moorage moorage-heal.timer
+
+            moorage install agent
+            install -m 644 /mnt/ca.pem /etc/moorage/ca.pem
+            printf 'MOORAGE_URL=https://127.0.0.1:8778\\nMOORAGE_CA_FILE=/etc/moorage/ca.pem\\n' \
+                > /etc/moorage/agent.env
+            (umask 077; moorage token join > /etc/moorage/join.token)
+            systemctl enable --now moorage-agent
+        """)
+        until(lambda: "Guests: none" in container.sh("moorage tree"), "a complete report", 240)
+        yield container
+
+
+def show(machine, unit, name):
+    return machine.sh(f"systemctl show --value -p {name} {unit}")
+
+
+@pytest.mark.parametrize("unit", ["moorage", "moorage-agent"])
+def test_a_service_is_confined_logs_json_reloads_and_is_restarted(machine, unit):
+    pid = show(machine, unit, "MainPID")
+    status = machine.sh(f"cat /proc/{pid}/status")
+    assert "Seccomp:\t2" in status and "NoNewPrivs:\t1" in status and "Uid:\t0\t" not in status
+    assert " / / ro" in machine.sh(f"cat /proc/{pid}/mountinfo")
+
+    machine.sh(f"systemctl reload {unit}")
+    log = f"journalctl -o cat _PID={pid}"
+    until(lambda: "reloaded the configuration" in machine.sh(log), "the reload")
+    assert all("event" in json.loads(line) for line in machine.sh(log).splitlines())
+    assert "mrg_" not in machine.sh("journalctl -o cat")
+
+    machine.sh(f"rm -f /etc/moorage/join.token; kill -KILL {pid}")
+    until(lambda: show(machine, unit, "MainPID") not in ("0", pid), "a new process")
+    until(lambda: show(machine, unit, "ActiveState") == "active", "it to be ready")
+    until(lambda: "Guests: none" in machine.sh("moorage tree"), "a report", 120)
+
+
+def test_the_watchdog_restarts_a_stuck_reconciler_and_spares_a_quiet_one(machine):
+    machine.sh("""
+        mkdir -p /etc/systemd/system/moorage.service.d
+        printf '[Service]\\nWatchdogSec=6\\n' > /etc/systemd/system/moorage.service.d/test.conf
+        systemctl daemon-reload; systemctl restart moorage
+    """)
+    pid = show(machine, "moorage", "MainPID")
+    machine.sh("sleep 13")
+    assert show(machine, "moorage", "MainPID") == pid
+    machine.sh(f"kill -STOP {pid}")
+    until(lambda: show(machine, "moorage", "MainPID") not in ("0", pid), "the watchdog", 200)
+    until(lambda: show(machine, "moorage", "ActiveState") == "active", "it to be ready")
+
+
+def test_the_heal_service_fails_only_while_evidence_is_incomplete(machine):
+    def heal():
+        machine.sh("systemctl reset-failed; systemctl restart moorage-agent; sleep 2")
+        machine.sh("systemctl start moorage-heal", check=False)
+        return show(machine, "moorage-heal", "Result"), show(machine, "moorage-heal", "ExecMainStatus")
+
+    until(lambda: heal() == ("success", "0"), "a clean run", 120)
+    machine.sh("systemctl stop libvirtd")
+    until(lambda: heal() == ("exit-code", "4"), "an incomplete run", 120)
+    machine.sh(LIBVIRT)
+    until(lambda: heal() == ("success", "0"), "a clean run", 120)
