@@ -3,6 +3,7 @@
 import contextlib
 import random
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -67,8 +68,22 @@ def run_forever(load: Callable[[], Settings], url: str | None, state_dir: Path) 
         except Unreadable as error:
             log.warning("hardware changes will wait for the timer", reason=str(error))
         while True:
-            with Scanner(settings, changed=wakeup.ring) as scanner:
+            with contextlib.ExitStack() as stack:
+                scanner = stack.enter_context(Scanner(settings, changed=wakeup.ring))
                 rounds = _Rounds(Reporter(client, settings, host_id, credential), scanner, wakeup)
+                if settings.launches:
+                    from moorage_agent.launch.service import launching
+
+                    stack.enter_context(
+                        launching(
+                            credential.client,
+                            settings,
+                            state_dir,
+                            host_id,
+                            rounds.accepted,
+                            wakeup.ring,
+                        )
+                    )
                 settings = _until_reconfigured(rounds, settings, load)
     notify("STOPPING=1")
     log.info("agent stopped")
@@ -78,6 +93,8 @@ class _Rounds:
     """Scan, report, wait."""
 
     def __init__(self, reporter: Reporter, scanner: Scanner, wakeup: Wakeup) -> None:
+        self.accepted = threading.Event()
+        """Clear while the reconciler refuses this agent, so that a clone builds nothing."""
         self._reporter = reporter
         self._scanner = scanner
         self._wakeup = wakeup
@@ -94,11 +111,14 @@ class _Rounds:
         try:
             self._narrator.applied(*self._reporter.report(self._scanner.scan))
         except MoorageError as error:
+            if not may_pass(error):
+                self.accepted.clear()
             backoff = self._reconciler_away if may_pass(error) else self._refused
             delay = max(backoff.delay(), asked_delay(error))
             self._narrator.failed(error, delay)
             self._wakeup.back_off(delay)
             return
+        self.accepted.set()
         self._reconciler_away.reset()
         self._refused.reset()
         release_free_memory()

@@ -24,11 +24,16 @@ _WORDS = {
 }
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A suffix for an error message, empty when nothing is close."""
+def closest(word: str, known: Iterable[str]) -> str | None:
     spellings = {each.lower(): each for each in known}
     close = difflib.get_close_matches(word.lower(), spellings, n=1)
-    return f"; did you mean {spellings[close[0]]!r}?" if close else ""
+    return spellings[close[0]] if close else None
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A suffix for an error message, empty when nothing is close."""
+    meant = closest(word, known)
+    return f"; did you mean {meant!r}?" if meant else ""
 
 
 def problems(value: Any, kind: Any, path: str = "", strict: bool = True) -> Iterator[FieldProblem]:

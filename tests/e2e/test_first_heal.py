@@ -11,7 +11,7 @@ from tests.support.server import BIN, Server, run
 from tests.support.waiting import until
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def libvirtd():
     with Libvirtd() as running:
         yield running
@@ -69,8 +69,6 @@ def test_adopt_release_hold_back_and_survive(server, libvirtd):
         claimed.add(consumer)
     server.kill()
     assert holders(server.start().http, host).keys() == claimed | {second}
-    libvirtd.start()
-    libvirtd.remove_domain(second)
 
 
 def test_up_once_shows_the_tree_with_its_guests_accounted_for(libvirtd, tmp_path):

@@ -9,6 +9,7 @@ from moorage_reconciler.api.v1.enrolment import EnrolmentRoutes
 from moorage_reconciler.api.v1.groups import GroupRoutes
 from moorage_reconciler.api.v1.server import V1Api
 from moorage_reconciler.api.v1.tokens import TokenRoutes
+from moorage_reconciler.app.cloud import add_cloud
 from moorage_reconciler.app.explain import add_explain
 from moorage_reconciler.app.heal import add_heal
 from moorage_reconciler.app.hosts import add_hosts
@@ -33,6 +34,7 @@ def build(parts: Parts, authenticator: Authenticator) -> Front:
     add_hosts(parts)
     add_heal(parts)
     add_launch(parts)
+    add_cloud(parts)
     add_explain(parts)
     return _front(parts, RateLimited(authenticator, lambda: parts.config.rate_limits, ledger.clock))
 

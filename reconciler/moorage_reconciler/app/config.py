@@ -6,7 +6,11 @@ from msgspec.structs import replace
 
 from moorage_common.config import Section, load_config
 from moorage_common.local import DEFAULT_LISTEN
+<<<<<<< ours
 from moorage_common.systemd import credential
+=======
+from moorage_reconciler.services.cloud_config import OpenStackConfig
+>>>>>>> theirs
 from moorage_reconciler.services.heal_config import HealConfig
 from moorage_reconciler.services.launch_config import LaunchConfig
 from moorage_reconciler.services.rate_limits import RateLimitConfig
@@ -25,6 +29,7 @@ class ServerConfig(Section, frozen=True):
     rate_limits: RateLimitConfig = RateLimitConfig()
     heal: HealConfig = HealConfig()
     launch: LaunchConfig = LaunchConfig()
+    openstack: OpenStackConfig = OpenStackConfig()
 
 
 def read_config(path: Path | None) -> ServerConfig:

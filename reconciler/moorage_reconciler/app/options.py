@@ -15,7 +15,8 @@ class ServerOptions:
     listen: str | None = None
     database: str | None = None
     config: Path | None = None
-    auth: Literal["token", "noauth"] = "token"
+    auth: Literal["token", "noauth", "keystone"] = "token"
+    keystone_config: Path = Path("/etc/placement/placement.conf")
     tls: TlsConfig | None = None
     allow_plain_http: bool = False
     force_noauth: bool = False

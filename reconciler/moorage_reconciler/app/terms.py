@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from moorage_common.local import ADMIN_TOKEN_FILE
 from moorage_common.systemd import notify
 from moorage_reconciler.app.build import build, build_standby
+from moorage_reconciler.app.cloud import keystone_auth
 from moorage_reconciler.app.config import ServerConfig
 from moorage_reconciler.app.options import ServerOptions
 from moorage_reconciler.app.parts import Parts
@@ -41,6 +42,9 @@ class Terms:
         """Set once it is active, or knows that another is."""
         self.token_file = None if options.auth == "noauth" else options.state_dir / ADMIN_TOKEN_FILE
         self._options = options
+        self._keystone = (
+            keystone_auth(options.keystone_config) if options.auth == "keystone" else None
+        )
         self._database = database
         self._parts = Parts(config, Ledger(database, steady_clock()))
         self._standby = build_standby(self._parts)
@@ -110,6 +114,8 @@ class Terms:
 
     def _authenticator(self, ledger: Ledger) -> Authenticator:
         issued = TokenAuth(ledger)
+        if self._keystone:
+            return self._keystone(issued)
         return issued if self.token_file else NoAuth(issued)
 
 

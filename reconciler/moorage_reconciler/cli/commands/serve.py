@@ -1,5 +1,6 @@
 """`moorage serve`."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -23,9 +24,13 @@ def serve(
     database: Database = None,
     config: Config = None,
     auth: Annotated[
-        Literal["token", "noauth"],
+        Literal["token", "noauth", "keystone"],
         typer.Option(help="noauth believes whatever a caller says; it is for tests."),
     ] = "token",
+    keystone_config: Annotated[
+        Path,
+        typer.Option(metavar="FILE", help="For --auth keystone: has [keystone_authtoken]."),
+    ] = Path("/etc/placement/placement.conf"),
     tls_cert: Annotated[
         str | None, typer.Option(metavar="FILE", help="PEM, with its chain.")
     ] = None,
@@ -53,6 +58,7 @@ def serve(
             database=database,
             config=config,
             auth=auth,
+            keystone_config=keystone_config,
             tls=TlsConfig(tls_cert, tls_key) if tls_cert and tls_key else None,
             allow_plain_http=allow_plain_http,
             force_noauth=force_noauth,
