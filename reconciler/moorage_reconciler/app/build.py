@@ -15,6 +15,7 @@ from moorage_reconciler.app.heal import add_heal
 from moorage_reconciler.app.hosts import add_hosts
 from moorage_reconciler.app.launch import add_launch
 from moorage_reconciler.app.parts import Parts
+from moorage_reconciler.app.web import add_web
 from moorage_reconciler.services.auth import Authenticator, Standby
 from moorage_reconciler.services.enrolment import EnrolmentService
 from moorage_reconciler.services.groups import GroupService
@@ -36,6 +37,7 @@ def build(parts: Parts, authenticator: Authenticator) -> Front:
     add_launch(parts)
     add_cloud(parts)
     add_explain(parts)
+    add_web(parts)
     return _front(parts, RateLimited(authenticator, lambda: parts.config.rate_limits, ledger.clock))
 
 
