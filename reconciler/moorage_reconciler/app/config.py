@@ -6,11 +6,8 @@ from msgspec.structs import replace
 
 from moorage_common.config import Section, load_config
 from moorage_common.local import DEFAULT_LISTEN
-<<<<<<< ours
 from moorage_common.systemd import credential
-=======
 from moorage_reconciler.services.cloud_config import OpenStackConfig
->>>>>>> theirs
 from moorage_reconciler.services.heal_config import HealConfig
 from moorage_reconciler.services.launch_config import LaunchConfig
 from moorage_reconciler.services.rate_limits import RateLimitConfig
