@@ -12,8 +12,12 @@ SEEDS = 10_000
 SEEDS_PER_TEST = 250
 QUICK_SEEDS = 100
 
-# `why_keep` only gathers other rules.
-RULES = [name for name in vars(heal_rules) if name.startswith("why_") and name != "why_keep"]
+RULES = [
+    name
+    for name, rule in vars(heal_rules).items()
+    if name.startswith("why_") and rule.__module__ == heal_rules.__name__
+]
+RULES.remove("why_keep")  # It only gathers other rules.
 WITHOUT = {
     **{name: (heal_rules, name, lambda *_: None) for name in RULES},
     "holds": (heal, "why_held", lambda *_: None),
