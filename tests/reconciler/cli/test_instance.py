@@ -1,0 +1,65 @@
+import asyncio
+import json
+
+import httpx
+import pytest
+
+from tests.support.agents import SimAgent
+from tests.support.server import Server
+from tests.support.waiting import until
+
+
+def sync(server, agent):
+    async def once():
+        headers = {"X-Auth-Token": server.token}
+        async with httpx.AsyncClient(base_url=server.url, headers=headers, trust_env=False) as http:
+            await agent.sync(http)
+
+    asyncio.run(once())
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server"), auth="token") as running:
+        sync(running, SimAgent("h1", interval=3600))
+        yield running
+
+
+def ok(server, line):
+    done = server.moorage(*line.split())
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "shown"),
+    [
+        ("flavor", "--vcpus 1 --ram-mb 64 --spec hw:numa_nodes=1", "hw:numa_nodes=1"),
+        ("image", f"http://images.test/a.qcow2 --sha256 {'0' * 64}", "http://images.test/a.qcow2"),
+        ("network", "--bridge br0", "br0"),
+        ("volume", "--project web --pool fast --host h1", "h1"),
+    ],
+)
+def test_the_catalogue(server, kind, arguments, shown):
+    ok(server, f"{kind} create thing {arguments}")
+    assert shown in ok(server, f"{kind} list")
+    ok(server, f"{kind} delete thing")
+    assert server.http.get(f"/v1/{kind}s/thing").status_code == 404
+
+
+def test_from_create_to_delete(server):
+    ok(server, "flavor create big --vcpus 8 --ram-mb 1024")
+    assert "unlimited" in ok(server, "quota set --project web --instances 3")
+    create = "instance create db --project web --flavor big --launcher external --wait".split()
+    done = server.moorage(*create, "--count", "3", "--json")
+    made = json.loads(done.stdout)["instances"]
+    assert [each["status"] for each in made] == ["RESERVED", "RESERVED", "ERROR"]
+    assert done.returncode == 1 and "db-3: No valid host was found" in done.stderr
+    until(lambda: "instance.create.end" in server.log.read_text())
+    server.kill()
+    server.start()
+    assert ok(server, "instance list").count("RESERVED") == 2
+    assert "h1-numa0: VCPU 8" in ok(server, "instance show db-1")
+    assert "8 VCPU" in ok(server, "instance events db-3")
+    assert ok(server, "instance delete db-1 db-2 db-3 --wait").count("Deleted") == 3
+    assert json.loads(ok(server, "quota show --project web --json"))["used"]["instances"] == 0
