@@ -58,8 +58,8 @@ class Instance(Record, frozen=True):
     """None for an adopted domain."""
     size: Size = Size()
     created_at: float = 0.0
-    since: float = 0.0
-    """When it got its status."""
+    built_at: float = 0.0
+    """When its agent said that it runs."""
     host: str | None = None
     attempt: str | None = None
     """The ID of its latest build."""

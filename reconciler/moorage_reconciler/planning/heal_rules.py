@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from moorage_common.durations import format_duration
 from moorage_reconciler.model.consumer import Allocation, totals
+from moorage_reconciler.planning.builds import why_in_flight
 from moorage_reconciler.planning.heal_case import Guest, Site, Situation, names
 
 SCANS_TO_PROVE_ABSENCE = 2
@@ -14,6 +15,8 @@ SCANS_TO_PROVE_ABSENCE = 2
 
 def why_foreign(guest: Guest, situation: Situation) -> str | None:
     """It is not for heal to judge. Claims that other parts of Moorage look after belong here."""
+    if why := why_in_flight(situation.fleet, guest.uuid):
+        return why
     if guest.claim is None:
         return None
     if guest.claim.type not in situation.policy.consumer_types:

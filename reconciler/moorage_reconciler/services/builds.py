@@ -82,7 +82,7 @@ class BuildService:
         elif progress.state == "active" and build.want != "delete":
             draft.delete(BUILDS, build.key)
             if instance and instance.error is FaultCode.HOST_LOST and instance.host == host:
-                book.activate(draft, instance, host)
+                book.activate(draft, replace(instance, built_at=draft.now), host)
 
     def _advance(self, draft: Draft, instance: Instance, build: Build, progress: Progress) -> None:
         if progress.state == "cleaned":
@@ -93,7 +93,7 @@ class BuildService:
                 book.record(draft, instance, STEPS[-1], "warning", detail=warning)
             book.record(draft, instance, STEPS[-1])
             draft.delete(BUILDS, build.key)
-            book.activate(draft, instance, build.host)
+            book.activate(draft, replace(instance, built_at=draft.now), build.host)
         else:
             instance = _reach(draft, instance, progress.step) if progress.step else instance
             if progress.state == "ready" and not build.may_start:

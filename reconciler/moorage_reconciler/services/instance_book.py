@@ -88,7 +88,7 @@ def abandon_builds(draft: Draft, instance: Instance) -> None:
 
 def _become(draft: Draft, instance: Instance, status: Status, fault: Fault | None) -> Instance:
     settled = replace(instance, step=None, alternates=(), plugged=(), expires_at=None)
-    return save(draft, replace(settled, status=status, fault=fault, since=draft.now))
+    return save(draft, replace(settled, status=status, fault=fault))
 
 
 def _announce(draft: Draft, instance: Instance) -> None:

@@ -69,7 +69,7 @@ class Course:
 
         def adopt(draft: Draft) -> None:
             size = size_of(claim.totals())
-            adopted = replace(instance, size=size, created_at=draft.now, since=draft.now)
+            adopted = replace(instance, size=size, created_at=draft.now)
             book.record(draft, book.save(draft, adopted), "instance.adopt")
 
         return adopt

@@ -76,7 +76,6 @@ class Viewer:
     def _power_state(self, instance: Instance) -> PowerState:
         evidence = self._context.evidence
         home = evidence.get(instance.host or "")
-        just_built = instance.launcher == "moorage" and instance.status == "ACTIVE"
         hosts = (evidence[host] for host in evidence.hosts_listing(instance.id))
         states = [
             seen.domains[instance.id].state
@@ -84,8 +83,8 @@ class Viewer:
             if instance.id in seen.domains and not seen.is_silent(self._now)
         ]
         # Its agent said that it runs, and has made no scan since.
-        unscanned = home and max(home.scanned_after, self._context.started_at) < instance.since
-        if just_built and unscanned and not self._context.is_lost(instance.host or "", self._now):
+        unscanned = home and max(home.scanned_after, self._context.started_at) < instance.built_at
+        if unscanned and not self._context.is_lost(instance.host or "", self._now):
             return "running"
         return min(states, key=lambda state: state == "shutoff", default="nostate")
 

@@ -174,7 +174,6 @@ class InstanceService:
             request=request,
             size=size,
             created_at=draft.now,
-            since=draft.now,
         )
         book.record(draft, book.save(draft, instance), "instance.create.start")
         return instance

@@ -192,7 +192,7 @@ class Scheduler:
         placed = replace(instance, host=choice.host.id, alternates=alternates, ports=ports)
         if instance.launcher == "external":
             expires_at = draft.now + parse_duration(self._context.config().reservation)
-            placed = replace(placed, status="RESERVED", since=draft.now, expires_at=expires_at)
+            placed = replace(placed, status="RESERVED", expires_at=expires_at)
         else:
             attempt = str(uuid.uuid4())
             draft.put(BUILDS, Build(instance.id, choice.host.id, attempt, "run", draft.now))

@@ -50,7 +50,7 @@ def test_the_catalogue(server, kind, arguments, shown):
 def test_from_create_to_delete(server):
     ok(server, "flavor create big --vcpus 8 --ram-mb 1024")
     assert "unlimited" in ok(server, "quota set --project web --instances 3")
-    create = "instance create db --project web --flavor big --launcher external --wait".split()
+    create = ["instance", "create", "db", "--project", "web", "--flavor", "big", "--launcher", "external", "--wait"]
     done = server.moorage(*create, "--count", "3", "--json")
     made = json.loads(done.stdout)["instances"]
     assert [each["status"] for each in made] == ["RESERVED", "RESERVED", "ERROR"]

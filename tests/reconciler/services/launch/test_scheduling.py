@@ -4,7 +4,11 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from moorage_reconciler.ledger.claims import write_claims
 from moorage_reconciler.model.catalogue import Flavor
+from moorage_reconciler.model.consumer import Allocation, Consumer
+from moorage_reconciler.model.host import HOSTS
+from moorage_reconciler.model.instance import INSTANCES as TABLE
 from moorage_reconciler.model.instance import Request
 from moorage_reconciler.planning.demand import needs_of
 from moorage_reconciler.search.candidates import candidates_at
@@ -55,7 +59,10 @@ SMALL = {"VCPU": 2, "MEMORY_MB": 2048}
             {"offline": range(5)},
             {"vcpus": 10},
             DISK
-            | {"h-numa0": {"VCPU": 3, "MEMORY_MB": 1024}, "h-numa1": {"VCPU": 7, "MEMORY_MB": 1024}},
+            | {
+                "h-numa0": {"VCPU": 3, "MEMORY_MB": 1024},
+                "h-numa1": {"VCPU": 7, "MEMORY_MB": 1024},
+            },
         ),
         (
             {},
@@ -209,11 +216,6 @@ async def test_after_a_restart_requests_wait_for_agents_but_not_for_ever():
 
 
 async def test_a_claim_made_in_the_same_batch_sends_the_scheduler_down_the_list():
-    from moorage_reconciler.ledger.claims import write_claims
-    from moorage_reconciler.model.consumer import Allocation, Consumer
-    from moorage_reconciler.model.host import HOSTS
-    from moorage_reconciler.model.instance import INSTANCES as TABLE
-
     async with Site() as site:
         big = await site.host("big", layout="flat", cpus=32)
         await site.host("small")
@@ -241,7 +243,9 @@ async def test_a_group_is_spread_before_any_weigher_is_heard(satisfaction, membe
         views = await asyncio.gather(*(site.create(placementGroup="g") for _ in range(9)))
         racks = sorted(int(view["host"][1]) % 3 for view in views if "host" in view)
         assert racks == sorted([0, 1, 2] * (members // 3))
-        assert all("'g' is strict at level rack" in v["fault"]["message"] for v in views if v["fault"])
+        assert all(
+            "'g' is strict at level rack" in v["fault"]["message"] for v in views if v["fault"]
+        )
 
 
 async def test_the_search_agrees_with_what_was_claimed():

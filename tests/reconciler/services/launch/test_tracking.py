@@ -39,7 +39,11 @@ async def test_a_reservation_needs_no_opt_in_and_becomes_active():
         assert (view["status"], view["powerState"]) == ("RESERVED", "nostate") and view["expiresAt"]
         await appear(site, view["id"])
         view = await site.show(view["id"])
-        assert (view["status"], view["powerState"], view["expiresAt"]) == ("ACTIVE", "running", None)
+        assert (view["status"], view["powerState"], view["expiresAt"]) == (
+            "ACTIVE",
+            "running",
+            None,
+        )
 
 
 async def test_a_reservation_expires_once_its_host_can_say_that_it_is_unused(site):
