@@ -1,13 +1,34 @@
-"""What both APIs need of a raw request."""
+"""What both APIs share: reading a raw request, and the HTTP form of a refusal."""
 
 import asyncio
 
 from starlette.types import Receive
 
-from moorage_reconciler.model.errors import Invalid, TooLarge
+from moorage_reconciler.model import errors
 from moorage_reconciler.services.auth import Headers
 
 BODY_SECONDS = 30.0
+
+_STATUSES: dict[type[errors.Refused], int] = {
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.TooLarge: 413,
+    errors.Throttled: 429,
+    errors.Unavailable: 503,
+}
+
+
+def refusal_status(error: errors.Refused) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+
+
+def refusal_headers(error: errors.Refused) -> dict[str, str]:
+    headers = {"retry-after": str(error.retry_after)} if error.retry_after else {}
+    if isinstance(error, errors.Unauthenticated):
+        headers["www-authenticate"] = "Bearer"
+    return headers
 
 
 async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:
@@ -20,12 +41,12 @@ async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:
             while not too_large:
                 message = await receive()
                 if message["type"] != "http.request":
-                    raise Invalid("the connection closed before the body ended")
+                    raise errors.Invalid("the connection closed before the body ended")
                 chunks.append(message.get("body", b""))
                 size += len(chunks[-1])
                 too_large = size > limit
                 if not (too_large or message.get("more_body")):
                     return b"".join(chunks)
     except TimeoutError:
-        raise Invalid(f"the body did not arrive within {BODY_SECONDS:g} seconds") from None
-    raise TooLarge(f"the body is larger than the limit of {limit} bytes")
+        raise errors.Invalid(f"the body did not arrive within {BODY_SECONDS:g} seconds") from None
+    raise errors.TooLarge(f"the body is larger than the limit of {limit} bytes")

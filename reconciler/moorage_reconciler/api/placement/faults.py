@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from moorage_reconciler.api.asgi import refusal_headers, refusal_status
 from moorage_reconciler.model import errors
 
 UNDEFINED = "placement.undefined_code"
@@ -14,16 +15,6 @@ PROVIDER_NOT_FOUND = "placement.resource_provider.not_found"
 QUERY_DUPLICATE_KEY = "placement.query.duplicate_key"
 QUERY_BAD_VALUE = "placement.query.bad_value"
 QUERY_MISSING_VALUE = "placement.query.missing_value"
-
-_STATUSES: dict[type[errors.Refused], int] = {
-    errors.Unauthenticated: 401,
-    errors.Forbidden: 403,
-    errors.NotFound: 404,
-    errors.Conflict: 409,
-    errors.TooLarge: 413,
-    errors.Throttled: 429,
-    errors.Unavailable: 503,
-}
 
 
 class Fault(errors.Refused):
@@ -50,9 +41,5 @@ class Fault(errors.Refused):
 def as_fault(error: errors.Refused) -> Fault:
     if isinstance(error, Fault):
         return error
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
-    headers = {"retry-after": str(error.retry_after)} if error.retry_after else {}
-    if status == 401:
-        headers["www-authenticate"] = "Bearer"
     code = CONCURRENT_UPDATE if isinstance(error, errors.Stale) else UNDEFINED
-    return Fault(status, str(error), code, headers=headers)
+    return Fault(refusal_status(error), str(error), code, headers=refusal_headers(error))

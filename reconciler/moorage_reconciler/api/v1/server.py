@@ -13,23 +13,13 @@ from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from moorage_common.wire.base import ErrorBody
-from moorage_reconciler.api.asgi import read_body
+from moorage_reconciler.api.asgi import read_body, refusal_headers, refusal_status
 from moorage_reconciler.api.v1.inputs import decode_body, decode_query
 from moorage_reconciler.api.v1.openapi import OpenApiRoutes
 from moorage_reconciler.api.v1.routing import PREFIX, Endpoint, endpoints_of
 from moorage_reconciler.model import errors
 from moorage_reconciler.model.token import Caller
 from moorage_reconciler.services.auth import Authenticator, Headers
-
-_STATUSES: dict[type[errors.Refused], int] = {
-    errors.Unauthenticated: 401,
-    errors.Forbidden: 403,
-    errors.NotFound: 404,
-    errors.Conflict: 409,
-    errors.TooLarge: 413,
-    errors.Throttled: 429,
-    errors.Unavailable: 503,
-}
 
 log = structlog.get_logger()
 
@@ -103,11 +93,7 @@ async def _no_route(scope: Scope, _receive: Receive, _send: Send) -> None:
 
 
 def refusal(error: errors.Refused) -> Response:
-    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
-    headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
-    if status == 401:
-        headers["WWW-Authenticate"] = "Bearer"
-    return _json(error.body, status, headers)
+    return _json(error.body, refusal_status(error), refusal_headers(error))
 
 
 def _json(body: object, status: int, headers: Mapping[str, str] | None = None) -> Response:
