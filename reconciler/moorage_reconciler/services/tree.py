@@ -59,7 +59,7 @@ class TreeReader:
         fleet, now = self._ledger.fleet, self._ledger.clock()
         hosts = fleet.all(HOSTS)
         states = Counter({"fresh": 0, "silent": 0, "unheard": 0})
-        states.update(_freshness(self._evidence.get(each.id), now) for each in hosts)
+        states.update(freshness_of(self._evidence.get(each.id), now) for each in hosts)
         blocked = sum(each.blocked is not None for each in hosts)
         clashes = len(_clashes(fleet, fleet.all(CLASHES)))
         return [
@@ -122,14 +122,14 @@ class TreeReader:
             name=host.name,
             root=host.root,
             layout=host.tree.layout,
-            freshness=_freshness(seen, now),
+            freshness=freshness_of(seen, now),
             seconds_since_report=round(now - seen.heard_at, 3) if seen else None,
             disabled=host.disabled,
             disabled_reason=host.disabled_reason,
             topology=host.topology,
             overrides=host.overrides,
             pool=host.tree.shared_pool.name if host.tree.shared_pool else None,
-            usage=_usage(opened),
+            usage=usage_of(opened),
             traits=tuple(sorted(tree.root.traits)) if tree else (),
             guests=None if guests is None else len(guests),
             blocked=host.blocked,
@@ -154,7 +154,7 @@ def _roots_for(fleet: FleetView, wanted: str) -> list[str]:
     return [host.root, host.pool] if host.pool else [host.root]
 
 
-def _freshness(seen: HostEvidence | None, now: float) -> Freshness:
+def freshness_of(seen: HostEvidence | None, now: float) -> Freshness:
     return "unheard" if seen is None else "silent" if seen.is_silent(now) else "fresh"
 
 
@@ -163,7 +163,7 @@ def _in_display_order(item: tuple[str, Provider]) -> tuple[int, str]:
     return len(item[1].name), item[1].name
 
 
-def _usage(providers: Iterable[Provider]) -> dict[str, Usage]:
+def usage_of(providers: Iterable[Provider]) -> dict[str, Usage]:
     sums: dict[str, list[int]] = {}
     for provider in providers:
         for name, inventory in provider.inventories.items():
@@ -189,7 +189,7 @@ def _provider(tree: Tree, provider: Provider, host: Host | None) -> ProviderView
         tree.providers[provider.parent].name if provider.parent else None,
         provider.generation,
         {name: InventoryView(**asdict(each)) for name, each in opened.inventories.items()},
-        _usage([opened]),
+        usage_of([opened]),
         tuple(sorted(provider.traits)),
         provider.aggregates,
         tuple(lost.inventories) if lost else (),
