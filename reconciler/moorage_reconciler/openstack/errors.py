@@ -1,6 +1,11 @@
 """How talking to a cloud fails."""
 
+from collections.abc import Awaitable
+from typing import TypeVar
+
 from moorage_common.errors import MoorageError
+
+T = TypeVar("T")
 
 
 class CloudError(MoorageError):
@@ -14,3 +19,13 @@ class CloudRefused(CloudError):
         super().__init__(message)
         self.status = status
         self.code = code
+
+
+async def unless(status: int, request: Awaitable[T]) -> T | None:
+    """The answer, or None if the request is refused with this status."""
+    try:
+        return await request
+    except CloudRefused as error:
+        if error.status != status:
+            raise
+        return None

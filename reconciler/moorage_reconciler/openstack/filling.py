@@ -10,7 +10,7 @@ from moorage_common.wire.base import MAX_AMOUNT
 from moorage_reconciler.model.cloud_books import Books
 from moorage_reconciler.model.consumer import Consumer
 from moorage_reconciler.model.provider import Inventory, Provider
-from moorage_reconciler.openstack.errors import CloudRefused
+from moorage_reconciler.openstack.errors import unless
 from moorage_reconciler.openstack.placement import Placement, provider_path
 from moorage_reconciler.openstack.snapshot import Progress, counter
 from moorage_reconciler.openstack.transport import each_of
@@ -60,11 +60,7 @@ async def empty(placement: Placement, books: Books, progress: Progress) -> None:
     await _in_batches(placement, releases, progress)
 
     async def delete(path: str) -> None:
-        try:
-            await placement.api.call("DELETE", path, object)
-        except CloudRefused as error:
-            if error.status != 404:
-                raise
+        await unless(404, placement.api.call("DELETE", path, object))
 
     for level in reversed(list(_levels(books))):
         await each_of([provider_path(each.uuid) for each in level], delete)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, Self, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import parse_qsl, quote, urlencode
 
 import httpx
 from msgspec import UNSET, Struct, UnsetType, field
 
 from moorage_reconciler.model.cloud import Flavor, Migration, NovaView, Server
-from moorage_reconciler.openstack.errors import CloudError, CloudRefused
+from moorage_reconciler.openstack.errors import CloudError, unless
 from moorage_reconciler.openstack.keystone import Session, timestamp
 from moorage_reconciler.openstack.service import Service, connect
 from moorage_reconciler.openstack.snapshot import Progress, unwatched
@@ -131,13 +131,9 @@ class Nova:
 
     async def server(self, uuid: str) -> Server | None:
         """None proves nothing until `check_cells` has passed after it."""
-        try:
-            shown = await self.api.call("GET", f"/servers/{quote(uuid, safe='')}", _Shown)
-        except CloudRefused as error:
-            if error.status == httpx.codes.NOT_FOUND:
-                return None
-            raise
-        return _server(shown.server)
+        request = self.api.call("GET", f"/servers/{quote(uuid, safe='')}", _Shown)
+        shown = await unless(httpx.codes.NOT_FOUND, request)
+        return _server(shown.server) if shown else None
 
     async def migrations_of(self, server: str) -> list[Migration]:
         found = await self._migrations({"instance_uuid": server}, unwatched)
@@ -167,28 +163,29 @@ class Nova:
         marker_of: Callable[[Item], str] | None,
         progress: Progress = unwatched,
     ) -> list[Item]:
-        """All pages. With `marker_of`, it also asks what follows the last one."""
+        """All pages. With `marker_of`, it also asks whether anything follows the last."""
 
-        async def after(marker: str | None) -> Any:
-            encoded = urlencode(query | ({"marker": marker} if marker else {}))
-            return await self.api.call("GET", f"{path}?{encoded}".rstrip("?"), page)
+        async def read(position: dict[str, str]) -> Any:
+            return await self.api.call(
+                "GET", f"{path}?{urlencode(query | position)}".rstrip("?"), page
+            )
 
         items: list[Item] = []
-        markers: list[str | None] = [None]
+        positions: list[dict[str, str]] = [{}]
         while True:
-            found = await after(markers[-1])
+            found = await read(positions[-1])
             items += found.items
             progress(f"reading Nova's {path.split('/')[1].removeprefix('os-')}", len(items), 0)
-            # Only the marker is taken: behind a proxy the link's host is often not reachable.
-            links = [httpx.URL(link.href) for link in found.links if link.rel == "next"]
+            links = [link.href for link in found.links if link.rel == "next"]
             if not links:
                 break
-            if (marker := links[0].params.get("marker")) in markers:
+            # Only its query is taken: behind a proxy the link's host is often not reachable.
+            if (position := dict(parse_qsl(links[0].partition("?")[2]))) in positions:
                 raise CloudError(f"Nova's pages of {path} go round in a circle")
-            markers.append(marker)
-        if marker_of and found.items:
-            beyond = (await after(marker_of(items[-1]))).items
-            if set(map(marker_of, beyond)).difference(map(marker_of, items)):
+            positions.append(position)
+        if marker_of and items:
+            beyond = await unless(httpx.codes.BAD_REQUEST, read({"marker": marker_of(items[-1])}))
+            if beyond and set(map(marker_of, beyond.items)).difference(map(marker_of, items)):
                 raise CloudError(f"Nova's listing of {path} stopped short after {len(items)}")
         return items
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from moorage_reconciler.model.consumer import Consumer, rows_of
 from moorage_reconciler.model.provider import Inventory, Provider
-from moorage_reconciler.openstack.errors import CloudError, CloudRefused
+from moorage_reconciler.openstack.errors import CloudError, unless
 from moorage_reconciler.openstack.keystone import Session
 from moorage_reconciler.openstack.service import Service, connect, shown
 
@@ -16,7 +16,6 @@ NEWEST = (1, 39)
 AGGREGATES = (1, 1)
 CLASSES = (1, 2)
 TRAITS = (1, 6)
-TRAIT_FILTER = (1, 18)
 CONSUMER_GENERATIONS = (1, 28)
 CONSUMER_TYPES = (1, 38)
 
@@ -100,12 +99,8 @@ class Placement:
         ]
 
     async def with_trait(self, trait: str) -> set[str]:
-        try:
-            return {each.uuid for each in await self.providers(trait)}
-        except CloudRefused as error:
-            if error.status == 400:  # A release from before the trait, or from before the filter.
-                return set()
-            raise
+        """None has it in a release from before the trait, or from before the filter."""
+        return {each.uuid for each in await unless(400, self.providers(trait)) or ()}
 
     async def inventories(self, provider: str) -> dict[str, Inventory]:
         path = provider_path(provider, "inventories")

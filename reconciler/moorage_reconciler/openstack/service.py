@@ -54,6 +54,8 @@ async def connect(session: Session, name: str, service_type: str, newest: Versio
     response = await session.send(name, "GET", f"{base}{marker or '/'}", {})
     if response.is_redirect or response.status_code == httpx.codes.NOT_FOUND:
         response = await session.send(name, "GET", base + marker.rstrip("/"), {})
+    if response.status_code == httpx.codes.NOT_FOUND:  # A proxy may not pass it on.
+        return Service(session, name, service_type, url, newest)
     found = decoded(name, response, _Offers)
     offers = [found.version] if found.version else found.versions
     offered = [_parsed(each.max_version or each.version) for each in offers]

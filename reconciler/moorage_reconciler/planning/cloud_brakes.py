@@ -1,76 +1,14 @@
-"""What holds back a repair in a cloud: a domain that a witness sees, and time."""
+"""Waiting before a repair takes anything away, and what is wrong with the providers."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec.structs import replace
-
 from moorage_common.durations import format_duration
-from moorage_common.wire.cloud import Witness
-from moorage_reconciler.model.cloud import NovaView, Sighting, short_name
+from moorage_reconciler.model.cloud import Sighting
 from moorage_reconciler.planning.cloud_case import Case
 from moorage_reconciler.planning.cloud_map import CloudMap
 from moorage_reconciler.planning.findings import Finding, usage_shifts
-
-
-class Testimony:
-    """What the agents on Nova's hypervisors see. Host names match without their domain."""
-
-    def __init__(self, witnesses: Sequence[Witness]) -> None:
-        self._by_host = {short_name(witness.name): witness for witness in witnesses}
-        self._by_domain: dict[str, list[Witness]] = {}
-        for witness in witnesses:
-            for uuid in witness.domains:
-                self._by_domain.setdefault(uuid, []).append(witness)
-
-    def restrain(self, finding: Finding, case: Case) -> Finding:
-        if not takes_away(finding):
-            return finding
-        if strays := self._strays(case):
-            return finding.kept(f"libvirt on {strays[0].name} has the server's domain")
-        if finding.action == "release":
-            for host in finding.hosts.values():
-                witness = self._by_host.get(short_name(host))
-                if witness and witness.trouble:
-                    kept = finding.kept(f"the agent on {witness.name} {witness.trouble}")
-                    return replace(kept, standing="incomplete")
-        return finding
-
-    def findings(self, nova: NovaView, cloud: CloudMap) -> Iterator[Finding]:
-        nodes = {short_name(node): node for node in nova.nodes}
-        for uuid in self._by_domain:
-            case = Case(uuid, nova.servers.get(uuid), nova.migrations.get(uuid, ()), {})
-            server = case.server
-            busy = not case.is_gone and server and (server.task or server.status == "BUILD")
-            if busy or any(not each.is_over for each in case.migrations):
-                continue
-            for witness in self._strays(case):
-                if (node := nodes.get(short_name(witness.name))) is None:
-                    continue  # A hypervisor of another cloud.
-                hosts = {cloud.root_of_node(node) or node: node}
-                seen = f"libvirt on {witness.name} has this domain"
-                if case.is_gone or server is None:
-                    why = f"{seen}, but Nova has no such server"
-                    yield Finding("forgotten_domain", why, uuid, hosts=hosts)
-                else:
-                    why = f"{seen}, but Nova has the server on {server.node or 'no host'}"
-                    yield Finding("stray_domain", why, uuid, hosts=hosts, guest=server.name)
-
-    def _strays(self, case: Case) -> list[Witness]:
-        """The witnesses that have the domain where Nova does not."""
-        seen_by = self._by_domain.get(case.uuid, [])
-        node = None if case.is_gone or case.server is None else case.server.node
-        if node is None:
-            return seen_by
-        # An evacuation leaves a domain behind: shut off, or last seen before its host died.
-        return [
-            witness
-            for witness in seen_by
-            if short_name(witness.name) != short_name(node)
-            and witness.domains[case.uuid]
-            and not witness.trouble
-        ]
 
 
 def takes_away(finding: Finding) -> bool:

@@ -21,13 +21,10 @@ def flavor_resources(flavor: Flavor, boots_from_volume: bool) -> dict[str, int]:
         "DISK_GB": root_disk + flavor.ephemeral + math.ceil(flavor.swap / 1024),
     }
     overrides = _overrides(flavor)
-    if not overrides.keys() & set(CPU_CLASSES):
-        wanted |= _cpus(flavor)
-    elif "PCPU" in overrides and "VCPU" not in overrides and not overrides["PCPU"]:
+    if overrides.keys().isdisjoint(CPU_CLASSES):
         wanted["VCPU"] = flavor.vcpus
-    elif overrides["PCPU"]:
-        overrides["PCPU"] += emulator_cpus(flavor)
-    return {name: amount for name, amount in (wanted | dict(overrides)).items() if amount > 0}
+    wanted |= dict(overrides) | _pinned_cpus(flavor)
+    return {name: amount for name, amount in wanted.items() if amount > 0}
 
 
 def emulator_cpus(flavor: Flavor) -> int:
@@ -44,7 +41,7 @@ def _overrides(flavor: Flavor) -> Counter[str]:
     return asked
 
 
-def _cpus(flavor: Flavor) -> dict[str, int]:
+def _pinned_cpus(flavor: Flavor) -> dict[str, int]:
     specs = flavor.extra_specs
     match specs.get("hw:cpu_policy"):
         case "dedicated":
@@ -53,7 +50,7 @@ def _cpus(flavor: Flavor) -> dict[str, int]:
             mask = specs.get("hw:cpu_dedicated_mask") or specs.get("hw:cpu_realtime_mask", "")
             pinned = len(_masked(mask, flavor.vcpus))
         case _:
-            return {"VCPU": flavor.vcpus}
+            return {}
     return {"VCPU": flavor.vcpus - pinned, "PCPU": pinned + emulator_cpus(flavor)}
 
 

@@ -11,9 +11,7 @@ from moorage_common.errors import MoorageError
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Stale
 from moorage_reconciler.openstack.clouds import find_cloud
-from moorage_reconciler.openstack.errors import CloudRefused
 from moorage_reconciler.openstack.keystone import Session, open_session
-from moorage_reconciler.openstack.placement import CONCURRENT_UPDATE
 from moorage_reconciler.openstack.snapshot import Progress, unwatched
 from moorage_reconciler.planning.findings import Finding
 from moorage_reconciler.services.cloud_journal import NotWritten, cloud_state
@@ -52,9 +50,8 @@ async def until_written(
             await write()
         except Stale as error:
             return [finding.refused(error) for finding in group]
-        except (NotWritten, CloudRefused) as error:
-            passing = not isinstance(error, CloudRefused) or error.code == CONCURRENT_UPDATE
-            if not passing or (pause := next(pauses, None)) is None:
+        except NotWritten as error:
+            if not error.may_pass or (pause := next(pauses, None)) is None:
                 return [finding.refused(error) for finding in group]
             await asyncio.sleep(pause)
         else:

@@ -13,12 +13,11 @@ from moorage_reconciler.model.cloud import SIGHTINGS, Sighting
 from moorage_reconciler.model.errors import Stale
 from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.model.healing import HOLDS
-from moorage_reconciler.openstack.errors import CloudError, CloudRefused
+from moorage_reconciler.openstack.errors import CloudError
 from moorage_reconciler.openstack.nova import Nova
 from moorage_reconciler.openstack.placement import Placement
 from moorage_reconciler.openstack.snapshot import counter
 from moorage_reconciler.planning.cloud_brakes import (
-    Testimony,
     host_findings,
     sighted,
     takes_away,
@@ -27,6 +26,7 @@ from moorage_reconciler.planning.cloud_brakes import (
 from moorage_reconciler.planning.cloud_case import Case
 from moorage_reconciler.planning.cloud_judge import judge
 from moorage_reconciler.planning.cloud_scope import in_scope
+from moorage_reconciler.planning.cloud_witnesses import Testimony
 from moorage_reconciler.planning.findings import Finding, cap_releases, release_cap, respect_holds
 from moorage_reconciler.planning.findings_report import report, run_id
 from moorage_reconciler.services.cloud_context import CloudContext, incomplete, until_written
@@ -48,6 +48,7 @@ async def heal_cloud(
         placement, nova = await Placement.connect(session), await Nova.connect(session)
         writer, surveyor = CloudWriter(context.state, placement), Surveyor(placement, nova)
         recovered = await writer.settle()
+        early = await _testimony(witnesses)
         survey = await surveyor.survey(context.state.clock(), context.progress)
         testimony = await _testimony(witnesses)
     except CloudError as error:
@@ -57,7 +58,7 @@ async def heal_cloud(
                 run,
                 [incomplete(error)],
                 lambda _: None,
-                applied=False,
+                applied=request.apply,
                 hosts=0,
                 consumers=0,
                 notes=[note],
@@ -66,7 +67,7 @@ async def heal_cloud(
     if request.apply:
         placement.require_safe_writes()
     healing = _Run(context, request, config, witnesses, run, survey, surveyor, writer)
-    findings, notes = await healing.findings(testimony)
+    findings, notes = await healing.findings(testimony, early)
     notes += (f"An interrupted write of run {each} had been made." for each in set(recovered))
     return await context.state.run(
         report(
@@ -99,7 +100,9 @@ class _Run:
     surveyor: Surveyor
     writer: CloudWriter
 
-    async def findings(self, testimony: Testimony) -> tuple[list[Finding], list[str]]:
+    async def findings(
+        self, testimony: Testimony, early: Testimony
+    ) -> tuple[list[Finding], list[str]]:
         state, survey = self.context.state, self.survey
         wanted = in_scope(self.request, survey.books, survey.nova)
         judged = [(case, each) for case in survey.cases for each in self._judge(case, testimony)]
@@ -110,7 +113,7 @@ class _Run:
         if self.request.apply:
             findings = await self._repair_all(findings, case_of)
         others = (
-            *testimony.findings(survey.nova, survey.cloud),
+            *testimony.findings(early, survey.nova, survey.cloud),
             *host_findings(survey.cloud, findings),
         )
         return [*findings, *filter(wanted, others)], notes + self._what_next(findings)
@@ -150,14 +153,8 @@ class _Run:
 
     async def _repair(self, planned: Finding, case: Case) -> list[Finding]:
         async def write() -> None:
-            try:
-                fresh = await self.surveyor.confirm(case)
-            except (
-                CloudRefused
-            ) as error:  # A refused read is missing evidence, not a refused repair.
-                raise CloudError(str(error)) from error
+            fresh = await self.surveyor.confirm(case)
             again = self._judge(fresh, await _testimony(self.witnesses))
-            # Whole records are compared, since a consumer's generation restarts after a release.
             if not any(each.plan == planned.plan for each in again):
                 raise Stale("its claim or its server changed during the run")
             providers = self.survey.books.providers

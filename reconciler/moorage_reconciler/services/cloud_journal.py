@@ -15,25 +15,30 @@ from moorage_reconciler.ledger.clock import steady_clock
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.cloud import INTENTS, SIGHTINGS, Intent
-from moorage_reconciler.model.consumer import CONSUMERS, Consumer
-from moorage_reconciler.model.errors import Conflict
+from moorage_reconciler.model.consumer import Consumer
+from moorage_reconciler.model.errors import Conflict, Stale
 from moorage_reconciler.model.healing import HOLDS, Hold
 from moorage_reconciler.model.journal import JOURNAL
 from moorage_reconciler.model.plan import ConsumerEdit
 from moorage_reconciler.model.provider import PROVIDERS, PROVIDERS_BY_NAME, Provider
+from moorage_reconciler.model.tables import TABLES
 from moorage_reconciler.openstack.errors import CloudError, CloudRefused
-from moorage_reconciler.openstack.placement import Placement
+from moorage_reconciler.openstack.placement import CONCURRENT_UPDATE, Placement
 from moorage_reconciler.openstack.settings import CloudSettings
 from moorage_reconciler.planning.findings import Finding, ProviderLookup, same_claim
 from moorage_reconciler.store.sqlite import DatabaseInUse, SqliteStore
 
-_TABLES = (PROVIDERS, CONSUMERS, HOLDS, SIGHTINGS, INTENTS)
+_TABLES = (*TABLES, SIGHTINGS, INTENTS)
 _LATEST_ARRIVAL_SECONDS = 900.0
 """For this long, a write whose answer was lost may still be on its way."""
 
 
 class NotWritten(CloudError):
     """The write failed, and Placement holds what it held before."""
+
+    def __init__(self, cause: CloudError) -> None:
+        super().__init__(str(cause))
+        self.may_pass = not isinstance(cause, CloudRefused) or cause.code == CONCURRENT_UPDATE
 
 
 @contextlib.asynccontextmanager
@@ -66,23 +71,27 @@ class CloudWriter:
         provider: ProviderLookup,
         undoes: str | None = None,
     ) -> None:
-        """Make these repairs in one write. Raises CloudRefused or NotWritten if it was not made.
+        """Make these repairs in one write. Raises Stale or NotWritten if it was not made.
 
         Any other CloudError leaves the outcome open, for `settle` to find out.
         """
         now = self._state.clock()
         intent = Intent(tuple(each.journalled(now, run, who, each.plan) for each in group), undoes)
+        # Contents too: a consumer's generation restarts after a release.
+        for edit in _edits(intent):
+            if await self._placement.consumer(edit.uuid) != edit.before:
+                raise Stale("its claim changed during the run")
         earlier = self._state.fleet.get(INTENTS, INTENTS.key(intent))
         await self._state.write(lambda draft: _intend(draft, intent, provider))
         try:
             await self._placement.write([_claim(edit) for edit in _edits(intent)])
-        except CloudRefused:
+        except CloudRefused as error:
             # An earlier try that is still on its way may be the very reason.
             await self._state.write(lambda draft: _withdraw(draft, intent, earlier))
-            raise
+            raise NotWritten(error) from error
         except CloudError as error:
             if not await self._settle(intent):
-                raise NotWritten(str(error)) from error
+                raise NotWritten(error) from error
         else:
             await self._state.write(lambda draft: _journal(draft, intent))
 

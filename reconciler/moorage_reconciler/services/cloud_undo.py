@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Sequence
 
 from moorage_common.wire.heal import HealReport, UndoRequest
-from moorage_reconciler.model.errors import Stale
 from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.openstack.errors import CloudError
 from moorage_reconciler.openstack.placement import Placement
@@ -72,9 +71,6 @@ class _Undo:
         context = self._context
 
         async def write() -> None:
-            for edit in (edit for finding in group for edit in finding.plan.consumers):
-                if await placement.consumer(edit.uuid) != edit.before:
-                    raise Stale("its claim changed during the undo")
             writer = CloudWriter(context.state, placement)
             await writer.write(group, self.run, context.who, self.provider, self._undone)
 
