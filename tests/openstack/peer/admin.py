@@ -25,6 +25,10 @@ class Admin:
         self.nova = self._client(f"{services.nova_url}/v2.1", token, "compute 2.80")
         self.placement = self._client(services.placement_url, token, "placement 1.28")
 
+    def close(self):
+        for client in (self.keystone, self.nova, self.placement):
+            client.close()
+
     def _client(self, url, token, version=None):
         headers = {"X-Auth-Token": token} | ({"OpenStack-API-Version": version} if version else {})
         return httpx.Client(base_url=url, headers=headers, timeout=300, trust_env=False)
@@ -104,6 +108,10 @@ class Admin:
         """Its latest."""
         listed = self.nova.get("/os-migrations", params={"instance_uuid": uuid})
         return checked(listed)["migrations"][0]
+
+    def migration_status(self, uuid):
+        listed = checked(self.nova.get("/os-migrations", params={"instance_uuid": uuid}))
+        return next((each["status"] for each in listed["migrations"]), None)
 
     def force_down(self, host, down):
         found = self.nova.get("/os-services", params={"host": host, "binary": "nova-compute"})

@@ -32,10 +32,10 @@ key_repository = {directory}/fernet
 """
 
 
-def placement_conf(database, keystone):
+def placement_conf(directory, keystone):
     return f"""\
 [placement_database]
-connection = sqlite:///{database}
+connection = sqlite:///{directory}/placement.db
 sqlite_synchronous = false
 sync_on_startup = true
 [api]

@@ -45,8 +45,8 @@ class Services:
     def __init__(self, directory):
         self.directory = Path(directory)
         self.venv = install()
-        self.keystone_url, self.nova_url, self.placement_url, self._stub_url = (
-            f"http://127.0.0.1:{free_port()}" for _ in range(4)
+        self.keystone_url, self.nova_url, self.placement_url, self.spare_url, self._stub_url = (
+            f"http://127.0.0.1:{free_port()}" for _ in range(5)
         )
         self.placement_conf = self.directory / "placement.conf"
         self._processes = {}
@@ -73,23 +73,15 @@ class Services:
             f"--bootstrap-public-url={self.keystone_url}/v3",
             f"--bootstrap-internal-url={self.keystone_url}/v3",
         )
-        self.resume_keystone()
-        self.placement_conf.write_text(
-            configs.placement_conf(self.directory / "placement.db", self.keystone_url)
-        )
-
-    def resume_keystone(self):
+        self.placement_conf.write_text(configs.placement_conf(self.directory, self.keystone_url))
         env = {"OS_KEYSTONE_CONFIG_DIR": str(self.directory)}
         self._gunicorn("keystone", "keystone.wsgi.api:application", self.keystone_url, env)
 
-    def start_placement(self, name="placement", url=None):
-        """Each name has a database of its own."""
-        directory = self.directory / name
-        directory.mkdir(exist_ok=True)
-        conf = configs.placement_conf(directory / "placement.db", self.keystone_url)
-        (directory / "placement.conf").write_text(conf)
-        env = {"OS_PLACEMENT_CONFIG_DIR": str(directory)}
-        self._gunicorn(name, "placement.wsgi.api:application", url or self.placement_url, env)
+    def start_placement(self, url=None):
+        env = {"OS_PLACEMENT_CONFIG_DIR": str(self.directory)}
+        self._gunicorn(
+            "placement", "placement.wsgi.api:application", url or self.placement_url, env
+        )
 
     def start_nova(self):
         conf = configs.nova_conf(self.directory, self.keystone_url, self._stub_url)
