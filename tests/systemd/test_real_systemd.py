@@ -58,8 +58,21 @@ def machine(tmp_path_factory):
             (umask 077; moorage token join > /etc/moorage/join.token)
             systemctl enable --now moorage-agent
         """)
-        until(lambda: "Guests: none" in container.sh("moorage tree"), "a complete report", 240)
+        reports(container)
         yield container
+
+
+def reports(machine):
+    """Wait for a fresh report in which every source was read."""
+
+    def complete():
+        hosts = json.loads(machine.sh("sleep 1; moorage hosts --json"))["hosts"]
+        return [each for each in hosts if each["freshness"] == "fresh" and not each["incomplete"]]
+
+    try:
+        until(complete, "a complete report", 120)
+    except AssertionError as error:
+        raise AssertionError(machine.journal()) from error
 
 
 def show(machine, unit, name):
@@ -82,7 +95,7 @@ def test_a_service_is_confined_logs_json_reloads_and_is_restarted(machine, unit)
     machine.sh(f"rm -f /etc/moorage/join.token; kill -KILL {pid}")
     until(lambda: show(machine, unit, "MainPID") not in ("0", pid), "a new process")
     until(lambda: show(machine, unit, "ActiveState") == "active", "it to be ready")
-    until(lambda: "Guests: none" in machine.sh("moorage tree"), "a report", 120)
+    reports(machine)
 
 
 def test_the_watchdog_restarts_a_stuck_reconciler_and_spares_a_quiet_one(machine):
@@ -103,7 +116,9 @@ def test_the_heal_service_fails_only_while_evidence_is_incomplete(machine):
     def heal():
         machine.sh("systemctl reset-failed; systemctl restart moorage-agent; sleep 2")
         machine.sh("systemctl start moorage-heal", check=False)
-        return show(machine, "moorage-heal", "Result"), show(machine, "moorage-heal", "ExecMainStatus")
+        return show(machine, "moorage-heal", "Result"), show(
+            machine, "moorage-heal", "ExecMainStatus"
+        )
 
     until(lambda: heal() == ("success", "0"), "a clean run", 120)
     machine.sh("systemctl stop libvirtd")

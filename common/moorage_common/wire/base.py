@@ -1,6 +1,6 @@
 """Base classes and constrained scalars for wire types."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -33,5 +33,5 @@ class ErrorBody(Wire, frozen=True, omit_defaults=True):
     code: str
     message: str
     fields: tuple[FieldProblem, ...] = ()
-    issues: tuple[dict[str, object], ...] = ()
-    details: dict[str, object] | None = None
+    issues: tuple[dict[str, Any], ...] = ()
+    details: dict[str, Any] | None = None

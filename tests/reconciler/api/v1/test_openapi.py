@@ -1,0 +1,40 @@
+"""Generated requests find no 500, and no answer that the published schema does not allow."""
+
+import pytest
+
+from tests.support.server import Server, run
+from tests.support.sysfs import FakeHost
+
+CHECKS = (
+    "not_a_server_error,status_code_conformance,content_type_conformance,"
+    "response_schema_conformance"
+)
+# Requests with these values reach real objects, where random ones only meet a 404.
+KNOWN = """
+[parameters]
+"path.project" = "web"
+"path.host" = "h1"
+"""
+
+
+@pytest.mark.timeout(1500)
+@pytest.mark.parametrize(
+    ("examples", "phases", "config"),
+    [
+        pytest.param(8, "fuzzing", KNOWN, id="quick"),
+        pytest.param(50, "coverage,fuzzing,stateful", KNOWN, id="known", marks=pytest.mark.slow),
+        pytest.param(20, "fuzzing", "", id="random", marks=pytest.mark.slow),
+    ],
+)
+def test_schemathesis(tmp_path, examples, phases, config):
+    (tmp_path / "schemathesis.toml").write_text(config)
+    with Server(tmp_path) as server:
+        host = FakeHost(tmp_path / "host").two_nodes().root
+        run("moorage-agent", "run", "--once", "--root", host, "--name", "h1", env=server.env)
+        options = ["--header", "X-Auth-Token: admin", "--checks", CHECKS, "--phases", phases]
+        options += ["--max-examples", examples, "--seed", "1", "--generation-database", "none"]
+        options += ["--suppress-health-check", "all", "--no-shrink", "--request-timeout", "120"]
+        schema = f"{server.url}/v1/openapi.json"
+        done = run("schemathesis", "run", schema, *options, cwd=tmp_path, timeout=1400)
+    assert done.returncode == 0, done.stdout[-8000:]
+    assert "Traceback" not in server.log.read_text()
