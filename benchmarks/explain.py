@@ -21,8 +21,15 @@ from benchmarks.placement import fleet as seeded
 from benchmarks.placement.queries import QUERIES
 from moorage_common.wire.capacity import Capacity, CapacityQuestion
 from moorage_common.wire.explain import ExplainQuestion, Explanation
-from moorage_common.wire.tree import HostTree, Topology
+from moorage_common.wire.tree import (
+    HostTree,
+    ProviderKind,
+    Topology,
+    WantedInventory,
+    WantedProvider,
+)
 from moorage_reconciler.api.v1.explain import query_from
+from moorage_reconciler.model.catalogue import FLAVORS, Flavor
 from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER, Consumer, rows_of
 from moorage_reconciler.model.evidence import HostEvidence
 from moorage_reconciler.model.fleet import Fleet, Steps, finish
@@ -41,6 +48,14 @@ HOPELESS = {
     "several lacks": "resources=VCPU:300,MEMORY_MB:900000,PGPU:1&required=HW_CPU_X86_SGX",
     "misspelt": "resources=VCPU:2&root_required=HW_CPU_X86_AVX3",
 }
+SIZES = [
+    Flavor("small", 2, 4096, 20),
+    Flavor("wide", 160, 65536, 20),
+    Flavor("huge", 300, 900_000, 20),
+    Flavor("one-node", 130, 4096, 20, {"hw:numa_nodes": "1"}),
+    Flavor("two-nodes", 8, 16384, 20, {"hw:numa_nodes": "2", "resources1:SRIOV_NET_VF": "1"}),
+    Flavor("gpu", 8, 16384, 20, {"resources:PGPU": "1", "trait:HW_CPU_X86_AVX2": "required"}),
+]
 
 Work = Callable[[], Steps[Explanation | Capacity]]
 
@@ -60,11 +75,30 @@ def build(size: int, seed: int) -> Fleet:
         }
         rack, root = n // seeded.HOSTS_PER_RACK, host.root
         topology = Topology(rack=f"rack{rack:03d}", zone=f"zone{rack % 3}")
-        tree = HostTree("numa", ())
-        hosts[root.uuid] = Host(root.uuid, root.name, root.uuid, tree, {}, topology=topology)
+        hosts[root.uuid] = _host(host, topology)
     providers = {uuid: _provider(each) for uuid, each in source.providers.items()}
     fleet.apply({PROVIDERS: providers, CONSUMERS: consumers, HOSTS: hosts})
+    fleet.apply({FLAVORS: {each.name: each for each in SIZES}})
     return fleet
+
+
+def _host(source: seeded.Host, topology: Topology) -> Host:
+    root, nodes = source.root, {each.uuid: n for n, each in enumerate(source.numas)}
+    kinds: list[tuple[ProviderKind, list[seeded.Provider]]] = [
+        ("root", [root]),
+        ("numa", source.numas),
+        ("pf", source.pfs),
+        ("gpu", source.gpus),
+    ]
+    wanted, uuids = [], {}
+    for kind, providers in kinds:
+        for n, each in enumerate(providers):
+            uuids[key := f"{kind}{n}"] = each.uuid
+            held = {name: WantedInventory("cpu", total) for name, total in each.capacity.items()}
+            node = nodes.get(each.uuid, nodes.get(each.parent or ""))
+            wanted.append(WantedProvider(key, kind, "cpu", inventories=held, numa_node=node))
+    tree = HostTree("numa", tuple(wanted), launches=True)
+    return Host(root.uuid, root.name, root.uuid, tree, uuids, topology=topology)
 
 
 def _provider(source: seeded.Provider) -> Provider:
@@ -91,6 +125,9 @@ def cases(fleet: Fleet) -> dict[str, Work]:
         found[f"capacity {name}"] = partial(capacity, CapacityQuestion(SEARCHES[name]))
     for name, query in HOPELESS.items():
         found[f"explain {name}"] = partial(explain, ExplainQuestion(query))
+    for name in (each.name for each in SIZES):
+        found[f"explain flavor {name}"] = partial(explain, ExplainQuestion(flavor=name))
+        found[f"capacity flavor {name}"] = partial(capacity, CapacityQuestion(flavor=name))
     without = CapacityQuestion(SEARCHES["flat"], without="rack000")
     found["capacity without a rack"] = partial(capacity, without)
     return dict(sorted(found.items()))

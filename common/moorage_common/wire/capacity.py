@@ -3,17 +3,18 @@
 from typing import Literal
 
 from moorage_common.wire.base import Input, Name, Wire
-from moorage_common.wire.explain import QueryString
+from moorage_common.wire.explain import Launcher, QueryString
 
 Fragmentation = Literal["numa", "device", "other"]
 
 
 class CapacityQuestion(Input, frozen=True):
-    """Give a `query` or a `flavor`, or `without` alone. A `zone` goes with a flavor."""
+    """Give a `query` or a `flavor`, or `without` alone. `zone` and `launcher` go with a flavor."""
 
     query: QueryString | None = None
     flavor: Name | None = None
     zone: Name | None = None
+    launcher: Launcher | None = None
     without: Name | None = None
 
 

@@ -10,40 +10,46 @@ QueryString = Annotated[
     str, Meta(max_length=32 << 10, description="The query string of GET /allocation_candidates.")
 ]
 
+Launcher = Literal["moorage", "external"]
+
 Reason = Literal[
     "unknown_name",
     "disabled",
-    "stale",
     "no_launches",
     "zone",
     "volume",
-    "group_rule",
     "other_tree",
+    "missing_aggregate",
+    "forbidden_aggregate",
+    "missing_trait",
+    "forbidden_trait",
     "no_inventory",
+    "fully_reserved",
     "too_little_free",
     "min_unit",
     "max_unit",
     "step_size",
     "no_single_numa_node",
     "no_single_provider",
-    "missing_trait",
-    "forbidden_trait",
-    "missing_aggregate",
-    "forbidden_aggregate",
     "groups_compete",
     "isolation",
     "no_device_beside_cpus",
     "same_subtree",
+    "build_failed",
+    "stale",
+    "group_rule",
 ]
+"""In the order of the scheduler's filters."""
 
 
 class ExplainQuestion(Input, frozen=True):
-    """Give one of `query`, `flavor` and `instance`. A `zone` goes with a flavor."""
+    """Give one of `query`, `flavor` and `instance`. `zone` and `launcher` go with a flavor."""
 
     query: QueryString | None = None
     flavor: Name | None = None
     instance: Name | None = None
     zone: Name | None = None
+    launcher: Launcher | None = None
 
 
 class FunnelStep(Wire, frozen=True):

@@ -7,7 +7,7 @@ import typer
 
 from moorage_common.client import Client
 from moorage_common.wire.capacity import CapacityQuestion
-from moorage_common.wire.explain import ExplainQuestion
+from moorage_common.wire.explain import ExplainQuestion, Launcher
 from moorage_reconciler.cli.output import say
 
 T = TypeVar("T")
@@ -21,6 +21,12 @@ Flavor = Annotated[
 ]
 Zone = Annotated[
     str | None, typer.Option("--zone", metavar="NAME", help="With --flavor: only in this zone.")
+]
+LaunchedBy = Annotated[
+    Launcher | None,
+    typer.Option(
+        "--launcher", help="With --flavor. Default: moorage, unless no host allows launches."
+    ),
 ]
 
 

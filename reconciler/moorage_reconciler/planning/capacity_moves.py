@@ -20,6 +20,8 @@ from moorage_reconciler.model.group import GROUPS
 from moorage_reconciler.model.instance import INSTANCES, Instance
 from moorage_reconciler.model.names import CUSTOM_PREFIX
 from moorage_reconciler.model.provider import PROVIDERS, Provider
+from moorage_reconciler.planning import filters
+from moorage_reconciler.planning.demand import needs_of
 from moorage_reconciler.planning.explain_hosts import Roster
 from moorage_reconciler.planning.groups import Place, SpreadRule
 from moorage_reconciler.search.bits import Bits, members, union
@@ -139,11 +141,22 @@ class Evacuator:
         group = self._fleet.get(GROUPS, instance.group) if instance and instance.group else None
         rule = SpreadRule(self._fleet, group, instance.id) if group and instance else None
 
+        needs = instance and instance.request and needs_of(instance.request, built=False)
+
         def why_not(root: Provider) -> str | None:
             host = self._roster.by_root.get(root.uuid)
-            return (
-                rule.why_not(Place.of(host) if host else Place(root.uuid, None)) if rule else None
-            )
+            if needs and host is None:
+                return "the hosts with room for it have no agent"
+            if needs and host:
+                parts = self._fleet.trees[root.uuid].providers.values()
+                if ruling := (
+                    filters.why_other_zone(host, needs)
+                    or filters.why_no_volumes(host, needs)
+                    or filters.why_traits_differ(parts, needs)
+                ):
+                    return ruling.reason
+            place = Place.of(host) if host else Place(root.uuid, None)
+            return rule.why_not(place) if rule else None
 
         return why_not
 

@@ -8,10 +8,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from moorage_common.wire.explain import Explanation, Suggestion
-from moorage_reconciler.model.evidence import HostEvidence
-from moorage_reconciler.model.fleet import Fleet, Steps
+from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.planning.explain_funnel import Funnel, Priced, distance
-from moorage_reconciler.planning.explain_hosts import HOSTS_BETWEEN_PAUSES, Roster, enabled
+from moorage_reconciler.planning.explain_hosts import (
+    DISABLED,
+    HOSTS_BETWEEN_PAUSES,
+    Roster,
+    enabled,
+)
 from moorage_reconciler.planning.explain_spelling import Typo, corrected, typos_in
 from moorage_reconciler.search.bits import Bits, members, union
 from moorage_reconciler.search.budget import TooMuchWork
@@ -19,13 +23,7 @@ from moorage_reconciler.search.demand import Demand
 from moorage_reconciler.search.explain_checks import Failure, failures_of
 from moorage_reconciler.search.explain_edits import QueryKnobs, rewordings
 from moorage_reconciler.search.explain_lacks import HOPELESS, Lack, plainly
-from moorage_reconciler.search.explain_probe import (
-    EVERYWHERE,
-    Probe,
-    first_solution,
-    lowest,
-    probe_of,
-)
+from moorage_reconciler.search.explain_probe import EVERYWHERE, Probe, lowest
 from moorage_reconciler.search.explain_repair import (
     Turns,
     cost_of,
@@ -36,20 +34,14 @@ from moorage_reconciler.search.explain_repair import (
 from moorage_reconciler.search.explain_words import counted, listed, query_string, some_of
 from moorage_reconciler.search.query import Query
 from moorage_reconciler.search.rules import why_wrong_traits
-from moorage_reconciler.search.solve import solve
-
-DISABLED = plainly("disabled", "the host is disabled", HOPELESS / 2)
+from moorage_reconciler.search.solve import first_solution, solve
 
 _SHORTLIST = 100
 _HOSTS_REPAIRED = 3
 _DISABLED_HOSTS_TRIED = 50
 
 
-def explain_query(
-    fleet: Fleet, query: Query, evidence: Mapping[str, HostEvidence], now: float
-) -> Steps[Explanation]:
-    probe = yield from probe_of(fleet)
-    roster = Roster(probe.fleet, evidence, now)
+def explain_query(probe: Probe, roster: Roster, query: Query) -> Steps[Explanation]:
     if typos := (yield from typos_in(probe.fleet, query)):
         return (yield from _misspelt(probe, roster, query, typos))
     return (yield from _Case(probe, roster, query).explain())

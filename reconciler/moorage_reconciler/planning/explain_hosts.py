@@ -15,8 +15,11 @@ from moorage_reconciler.model.host import (
     aggregate_uuid,
 )
 from moorage_reconciler.model.provider import Provider
+from moorage_reconciler.planning.filters import why_not_fresh
+from moorage_reconciler.search.explain_lacks import HOPELESS, plainly
 
 HOSTS_BETWEEN_PAUSES = 32
+DISABLED = plainly("disabled", "the host is disabled", HOPELESS / 2)
 
 
 class Roster:
@@ -31,8 +34,7 @@ class Roster:
         """A tree that no agent manages is never stale."""
         if (host := self.by_root.get(root.uuid)) is None:
             return False
-        seen = self.evidence.get(host.id)
-        return seen is None or seen.is_stale(self.now)
+        return why_not_fresh(self.evidence.get(host.id), self.now) is not None
 
     def is_disabled(self, root: Provider) -> bool:
         host = self.by_root.get(root.uuid)

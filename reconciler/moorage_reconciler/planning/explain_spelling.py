@@ -1,11 +1,11 @@
 """Traits and classes that do not exist, and the ones that were probably meant."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage_common.validation import closest
 from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.names import CLASSES, TRAITS, Vocabulary
 from moorage_reconciler.search.query import Condition, Query
@@ -57,7 +57,7 @@ def _meant(name: str, known: list[str]) -> str | None:
     """People also leave the prefix off: AVX2 for HW_CPU_X86_AVX2."""
     name = name[:_LONGEST_NAME].upper()
     endings = [each for each in known if each == name or each.endswith(f"_{name}")]
-    return min(endings, key=len) if endings else next(iter(get_close_matches(name, known, 1)), None)
+    return min(endings, key=len) if endings else closest(name, known)
 
 
 def _renamed(condition: Condition, names: Mapping[str, str]) -> Condition:

@@ -17,7 +17,7 @@ from moorage_reconciler.search.puzzle import Solution, Solutions
 from moorage_reconciler.search.query import Query
 from moorage_reconciler.search.rules import why_wrong_traits
 from moorage_reconciler.search.site import Site, arrange, lenders_to
-from moorage_reconciler.search.solve import solve
+from moorage_reconciler.search.solve import first_solution, solve
 
 
 class Candidate(Struct, frozen=True):
@@ -63,7 +63,7 @@ def feasible_trees(fleet: Fleet, query: Query) -> Steps["Trees"]:
     feasible = 0
     for site, cohort in cohorts:
         solutions = solve(demand, site.layout, site.providers(snapshot.lenders), budget)
-        if (yield from _next(solutions)) is not None:
+        if (yield from first_solution(solutions)) is not None:
             feasible |= cohort
     return Trees(snapshot, feasible)
 
@@ -116,7 +116,7 @@ class _Rounds:
         while playing:
             going_on = []
             for solutions, sites in playing:
-                if (solution := (yield from _next(solutions))) is None:
+                if (solution := (yield from first_solution(solutions))) is None:
                     continue
                 self._offer(solution, sites)
                 if answer.count == self._limit:
@@ -161,14 +161,6 @@ class _Rounds:
                 "one answer can hold. Ask for fewer with the limit parameter."
             )
         return self._answer
-
-
-def _next(solutions: Solutions) -> Steps[Solution | None]:
-    for solution in solutions:
-        if solution is not None:
-            return solution
-        yield
-    return None
 
 
 def _candidate(demand: Demand, site: Site, solution: Solution) -> Candidate:

@@ -18,12 +18,11 @@ from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.provider import Inventory, Provider
 from moorage_reconciler.search.budget import MOST_STEPS, Budget
 from moorage_reconciler.search.demand import Demand, Need
-from moorage_reconciler.search.explain_probe import first_solution
 from moorage_reconciler.search.explain_words import is_cpu_or_memory, is_device, totals_of
 from moorage_reconciler.search.query import Condition, Group, Query
 from moorage_reconciler.search.rules import why_unfit, why_wrong_traits
 from moorage_reconciler.search.site import Layout
-from moorage_reconciler.search.solve import solve
+from moorage_reconciler.search.solve import first_solution, solve
 
 _STEPS_FOR_A_STATE = 50
 

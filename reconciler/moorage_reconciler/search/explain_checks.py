@@ -143,13 +143,11 @@ class _Checks:
     def _between_groups(self, passing: Bits) -> Steps[None]:
         whole = self._query
         now = Query(whole.groups, root_traits=whole.root_traits)
-        compete = plainly("groups_compete", "each group fits, but they need the same room", 0.5)
         if len(whole.groups) > 1:
-            passing = yield from self._check(now, passing, compete)
+            passing = yield from self._check(now, passing, lacks.COMPETING)
         if whole.isolate:
-            text = "too few providers with room to give each group its own (group_policy=isolate)"
             now = replace(now, isolate=True)
-            passing = yield from self._check(now, passing, plainly("isolation", text, 0.5))
+            passing = yield from self._check(now, passing, lacks.NOT_ISOLATED)
         for suffixes in whole.same_subtree:
             now = replace(now, same_subtree=(*now.same_subtree, suffixes))
             tied = [group for group in whole.groups if group.suffix in suffixes]

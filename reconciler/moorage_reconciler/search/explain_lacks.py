@@ -11,6 +11,7 @@ from moorage_reconciler.search.explain_words import (
     is_cpu_or_memory,
     is_device,
     listed,
+    some_of,
 )
 from moorage_reconciler.search.query import Group
 from moorage_reconciler.search.rules import Miss, Rule, room, why_no_room
@@ -36,6 +37,14 @@ def plainly(reason: Reason, text: str, gap: float = 1.0) -> Lack:
     return Lack(reason, text, text, gap)
 
 
+COMPETING = plainly("groups_compete", "each group fits, but they need the same room", 0.5)
+NOT_ISOLATED = plainly(
+    "isolation",
+    "too few providers with room to give each group its own (group_policy=isolate)",
+    0.5,
+)
+
+
 def no_room(name: str, amount: int, providers: Providers) -> Lack:
     """No provider gives this amount."""
     holders = [each for each in providers if name in each.inventories]
@@ -49,7 +58,7 @@ def no_room(name: str, amount: int, providers: Providers) -> Lack:
             return _wrong_unit(miss, name, amount, roomiest)
     gap = 1 - most / amount
     if sum(frees) < amount:
-        return too_little(name, amount, sum(frees), gap)
+        return _too_little(name, amount, sum(frees), holders, gap)
     return _scattered({name: amount}, holders, gap)
 
 
@@ -58,7 +67,7 @@ def no_room_for_all(name: str, amounts: Sequence[int], providers: Providers) -> 
     holders = [each for each in providers if name in each.inventories]
     whole, free = sum(amounts), sum(max(0, each.free(name)) for each in holders)
     if free < whole:
-        return too_little(name, whole, free, 1 - free / whole)
+        return _too_little(name, whole, free, holders, 1 - free / whole)
     if (allowed := sum(room(each, name) for each in holders)) < whole:
         summary = f"max_unit allows one guest less than {whole} {name}"
         detail = f"max_unit allows one guest {allowed} {name}, not {whole}"
@@ -82,7 +91,17 @@ def no_room_together(resources: Mapping[str, int], providers: Providers) -> Lack
     return _scattered(resources, holders, gap)
 
 
-def too_little(name: str, amount: int, free: int, gap: float) -> Lack:
+def _too_little(name: str, amount: int, free: int, holders: Providers, gap: float) -> Lack:
+    closed = [
+        each for each in holders if each.inventories[name].reserved >= each.inventories[name].total
+    ]
+    if (
+        closed
+        and free + sum(each.inventories[name].total + each.free(name) for each in closed) >= amount
+    ):
+        summary = f"the {name} that it needs is fully reserved, as when hardware has vanished"
+        names = some_of([each.name for each in closed])
+        return Lack("fully_reserved", summary, f"{summary}: {names}", gap)
     detail = f"needs {amount} {name} and has {free} free: {amount - free} short"
     return Lack("too_little_free", f"too little free {name} (needs {amount})", detail, gap)
 

@@ -8,9 +8,8 @@ from moorage_reconciler.search.cohorts import Cohorts
 from moorage_reconciler.search.columns import Columns
 from moorage_reconciler.search.demand import Demand
 from moorage_reconciler.search.index import index_of
-from moorage_reconciler.search.puzzle import Solution, Solutions
 from moorage_reconciler.search.query import Query
-from moorage_reconciler.search.solve import solve
+from moorage_reconciler.search.solve import first_solution, solve
 
 EVERYWHERE: Bits = -1
 
@@ -66,14 +65,6 @@ def probe_of(fleet: Fleet) -> Steps[Probe]:
     """It reads a copy of the fleet, taken at the same moment as the columns."""
     columns = yield from index_of(fleet).snapshot()
     return Probe(fleet.snapshot(), columns)
-
-
-def first_solution(solutions: Solutions) -> Steps[Solution | None]:
-    for solution in solutions:
-        if solution is not None:
-            return solution
-        yield
-    return None
 
 
 def lowest(sites: Bits) -> int:

@@ -60,6 +60,15 @@ def solve(
     yield from _combinations(parts, len(options))
 
 
+def first_solution(solutions: Solutions) -> Steps[Solution | None]:
+    """The first of those that are left."""
+    for solution in solutions:
+        if solution is not None:
+            return solution
+        yield
+    return None
+
+
 def _combinations(parts: Sequence[_Part], wants: int) -> Solutions:
     """Turn the parts like the wheels of an odometer."""
     places = [0] * wants

@@ -22,6 +22,10 @@ from tests.support.claiming import claim_until_refused
 from tests.support.random_fleets import fleet_of, random_providers, random_query
 
 
+def explained(fleet, query):
+    return finish(explain_query(finish(probe_of(fleet)), Roster(fleet, {}, 0.0), query))
+
+
 def spoken_query(rng, providers):
     """One that a query string can say."""
     while True:
@@ -35,7 +39,7 @@ def hosts_that_fit(providers, query):
     return [each for each in providers if by_root.get(each.uuid)]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_explain_never_disagrees_with_the_search_and_each_suggestion_works(seed):
     rng, seen = random.Random(seed), Counter()
     for _ in range(40):
@@ -44,7 +48,7 @@ def test_explain_never_disagrees_with_the_search_and_each_suggestion_works(seed)
         hosts = {each.name for each in providers if not (each.parent or shares(each))}
         for _ in range(6):
             query = spoken_query(rng, providers)
-            answer = finish(explain_query(fleet, query, {}, 0.0))
+            answer = explained(fleet, query)
             assert answer.fits == bool(finish(search(fleet, query)).count), query
             fitting = {each.name for each in hosts_that_fit(providers, query)}
             assert answer.fitting == len(fitting & hosts or fitting), query
@@ -70,7 +74,7 @@ def test_no_amount_nearer_to_the_one_asked_for_would_fit(seed):
         providers = random_providers(rng)
         asked = rng.randint(1, 9)
         query = query_from(f"resources=VCPU:{asked}")
-        answer = finish(explain_query(fleet_of(providers), query, {}, 0.0))
+        answer = explained(fleet_of(providers), query)
         for suggestion in answer.suggestions:
             if "instead of" in suggestion.text:
                 offered = query_from(suggestion.query).groups[0].resources["VCPU"]

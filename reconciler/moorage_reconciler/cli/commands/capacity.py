@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 from moorage_common.wire.capacity import Capacity, CapacityQuestion, Evacuation, Share
-from moorage_reconciler.cli.asking import Flavor, QueryText, Zone, ask, heading, show_notes
+from moorage_reconciler.cli.asking import (
+    Flavor,
+    LaunchedBy,
+    QueryText,
+    Zone,
+    ask,
+    heading,
+    show_notes,
+)
 from moorage_reconciler.cli.cloud_options import OsCloud
 from moorage_reconciler.cli.options import Json, Url, examples, new_app
 from moorage_reconciler.cli.output import print_json, print_table, say
@@ -33,6 +41,7 @@ def capacity(
     query: QueryText = None,
     flavor: Flavor = None,
     zone: Zone = None,
+    launcher: LaunchedBy = None,
     by: Annotated[
         Level | None, typer.Option("--by", help="List every zone, or every rack.")
     ] = None,
@@ -54,7 +63,7 @@ def capacity(
     """
     if [query, flavor].count(None) != 1 and (query is not None or without is None):
         raise typer.BadParameter("give QUERY or --flavor, or --without alone")
-    question = CapacityQuestion(query, flavor, zone, without)
+    question = CapacityQuestion(query, flavor, zone, launcher, without)
     if os_cloud:
         from moorage_reconciler.cli.asking_cloud import capacity_in
 

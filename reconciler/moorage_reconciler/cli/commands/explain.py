@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 from moorage_common.wire.explain import ExplainQuestion, Explanation
-from moorage_reconciler.cli.asking import Flavor, QueryText, Zone, ask, heading, show_notes
+from moorage_reconciler.cli.asking import (
+    Flavor,
+    LaunchedBy,
+    QueryText,
+    Zone,
+    ask,
+    heading,
+    show_notes,
+)
 from moorage_reconciler.cli.cloud_options import OsCloud
 from moorage_reconciler.cli.options import Json, Url, examples, new_app
 from moorage_reconciler.cli.output import print_json, print_table, say
@@ -32,6 +40,7 @@ def explain(
         ),
     ] = None,
     zone: Zone = None,
+    launcher: LaunchedBy = None,
     os_cloud: OsCloud = None,
     url: Url = None,
     as_json: Json = False,
@@ -42,7 +51,7 @@ def explain(
     """
     if [query, flavor, instance].count(None) != 2:
         raise typer.BadParameter("give one of QUERY, --flavor and --instance")
-    question = ExplainQuestion(query, flavor, instance, zone)
+    question = ExplainQuestion(query, flavor, instance, zone, launcher)
     if os_cloud:
         from moorage_reconciler.cli.asking_cloud import explain_in
 
