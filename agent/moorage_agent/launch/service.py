@@ -46,7 +46,7 @@ def launching(
     Orders are fetched only while `accepted` is set: a clone with the same host ID, whose reports
     the reconciler refuses, must not build second copies.
     """
-    service = _Service(make_client, host_id, accepted)
+    service = _Service(make_client, host_id, accepted, rescan)
     directory = make_directory(state_dir)
     # After a reload, the earlier builders may still be inside a call to libvirt.
     lock = (directory / "lock").open("w")
@@ -73,11 +73,16 @@ def launching(
 
 class _Service:
     def __init__(
-        self, make_client: Callable[[], Client], host_id: str, accepted: threading.Event
+        self,
+        make_client: Callable[[], Client],
+        host_id: str,
+        accepted: threading.Event,
+        rescan: Callable[[], None],
     ) -> None:
         self._make_client = make_client
         self._host_id = host_id
         self._accepted = accepted
+        self._rescan = rescan
         self._stopping = threading.Event()
         self._known: str | None = None
         self._complaint = ""
@@ -107,6 +112,9 @@ class _Service:
         known, self._known = self._known, None
         answer = _send(client, request)
         self._known = answer.version
+        if known is None:
+            log.info("taking build orders")
+            self._rescan()  # A reconciler that has restarted starts nothing until it has a report.
         workers.take(answer.orders)
         self.news.set()  # A reconciler that has restarted may need to hear it all again.
         if answer.version == known:  # Should it not wait, we do not spin.

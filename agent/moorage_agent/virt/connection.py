@@ -18,6 +18,12 @@ except ImportError as error:
 
 Migration = Literal["incoming", "outgoing"]
 
+SHARED: dict[str, Any] = {}
+"""Open connections to use in place of new ones, by URI. Whoever put one here closes it.
+
+libvirt's test driver gives each connection a state of its own, so its users have to share one.
+"""
+
 KEEPALIVE_SECONDS, KEEPALIVE_TRIES = 5, 5
 _STATES: dict[int, DomainState] = {
     libvirt.VIR_DOMAIN_PAUSED: "paused",
@@ -99,7 +105,7 @@ class Connection:
     def __init__(self, uri: str, changed: Callable[[], None] | None) -> None:
         start_event_loop()
         with _explained(f"libvirt at {uri} cannot be reached: "):
-            self._handle = libvirt.openReadOnly(uri)
+            self._handle = SHARED.get(uri) or libvirt.openReadOnly(uri)
         self._callbacks: list[int] = []
         if changed:
             self._subscribe(changed)
@@ -131,7 +137,8 @@ class Connection:
         with contextlib.suppress(libvirt.libvirtError):
             self._handle.unregisterCloseCallback()
         with contextlib.suppress(libvirt.libvirtError):
-            self._handle.close()
+            if self._handle not in SHARED.values():
+                self._handle.close()
 
     def guests(self) -> list[Guest]:
         with _explained("libvirt could not list its domains: "):

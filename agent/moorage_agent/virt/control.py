@@ -9,7 +9,12 @@ import libvirt
 
 from moorage_agent.deadline import Lane
 from moorage_agent.gaps import Unreadable
-from moorage_agent.virt.connection import KEEPALIVE_SECONDS, KEEPALIVE_TRIES, start_event_loop
+from moorage_agent.virt.connection import (
+    KEEPALIVE_SECONDS,
+    KEEPALIVE_TRIES,
+    SHARED,
+    start_event_loop,
+)
 
 Power = Literal["off", "paused", "running"]
 
@@ -28,6 +33,7 @@ _WITH_ITS_STATE = (
     libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
     | libvirt.VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
     | libvirt.VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
+    | libvirt.VIR_DOMAIN_UNDEFINE_NVRAM
 )
 
 
@@ -44,6 +50,11 @@ class Found(NamedTuple):
     power: Power
 
 
+def _is_qemu(domain: Any) -> bool:
+    """libvirt's test driver, good for a trial without hardware, knows few flags."""
+    return bool(domain.connect().getType() == "QEMU")
+
+
 class Control:
     """Shared by all builds. It connects on first use, and again after losing libvirtd."""
 
@@ -57,7 +68,7 @@ class Control:
     def close(self) -> None:
         with self._lock, contextlib.suppress(libvirt.libvirtError):
             handle, self._handle = self._handle, None
-            if handle is not None:
+            if handle is not None and handle not in SHARED.values():
                 handle.close()
 
     def capabilities(self) -> str:
@@ -85,9 +96,9 @@ class Control:
 
     def start_paused(self, uuid: str) -> None:
         with self._domain(uuid) as domain:
-            if domain.connect().getType() == "QEMU":
+            if _is_qemu(domain):
                 domain.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED)
-            else:  # The test driver has no such flag.
+            else:
                 domain.create()
                 domain.suspend()
 
@@ -101,8 +112,7 @@ class Control:
             if domain.isActive():
                 domain.destroy()
             if domain.isPersistent():
-                nvram = "<nvram" in domain.XMLDesc(0) and libvirt.VIR_DOMAIN_UNDEFINE_NVRAM
-                domain.undefineFlags(_WITH_ITS_STATE | nvram)
+                domain.undefineFlags(_WITH_ITS_STATE if _is_qemu(domain) else 0)
 
     def network_is_active(self, name: str) -> bool:
         with self._libvirt() as connection:
@@ -141,7 +151,7 @@ class Control:
     def _open(self) -> Any:
         start_event_loop()
         try:
-            handle = libvirt.open(self._uri)
+            handle = SHARED.get(self._uri) or libvirt.open(self._uri)
         except libvirt.libvirtError as error:
             raise Unreadable(f"libvirt at {self._uri} cannot be written to: {error}") from None
         with contextlib.suppress(libvirt.libvirtError):  # This ends calls to a frozen daemon.
