@@ -1,0 +1,39 @@
+"""`python dying_agent.py POINT run ...`: the agent, which gets SIGKILL at that point of its work.
+
+A point is `before:NAME` or `after:NAME`, where NAME is one of the effects below.
+"""
+
+import os
+import shutil
+import signal
+import sys
+
+from moorage_agent.cli import main
+from moorage_agent.launch import storage
+from moorage_agent.launch.attempt import Attempt
+from moorage_agent.launch.site import Site
+from moorage_agent.virt.control import Control
+
+_EFFECTS = {
+    "claim": Site,
+    "download": storage,
+    "make_disk": storage,
+    "define": Control,
+    "start_paused": Control,
+    "resume": Control,
+    "activate": Attempt,
+    "remove": Control,
+    "rmtree": shutil,
+}
+
+if __name__ == "__main__":
+    when, name = sys.argv.pop(1).split(":")
+    effect = getattr(_EFFECTS[name], name)
+
+    def fatal(*arguments):
+        if when == "after":
+            effect(*arguments)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    setattr(_EFFECTS[name], name, fatal)
+    main()

@@ -1,0 +1,77 @@
+"""A real agent that builds guests on a private libvirtd."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.waiting import until
+
+
+class Builder:
+    """Use as a context manager. `start` after `kill` reuses the state."""
+
+    def __init__(self, libvirtd, env, name="hv1", config="", launch="", uri=None):
+        """`config` is more of agent.toml, and `launch` more of its `[launch]`."""
+        self.libvirtd = libvirtd
+        self.name = name
+        self.process = None
+        self._env = env
+        self._uri = uri or libvirtd.uri
+        launch += "" if uri else '\nvirt_type = "qemu"'
+        self.directory = Path(tempfile.mkdtemp(dir=libvirtd.directory))
+        libvirtd.give(self.directory)
+        self.state_dir = self.directory / "state"
+        self.guests = self.directory / "moorage/guests"
+        self.images = self.directory / "moorage/images"
+        self.log = self.directory / "agent.log"
+        (self.directory / "agent.toml").write_text(
+            f'{config}\n[storage]\npath = "{self.directory}"\n[launch]\nenabled = true\n{launch}'
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        log = self.log.read_text()
+        print(log)
+        assert "Traceback" not in log
+
+    def start(self, program=("-m", "moorage_agent")):
+        command = [sys.executable, *program, "run", "--name", self.name]
+        command += ["--state-dir", self.state_dir, "--config", self.directory / "agent.toml"]
+        command += ["--libvirt-uri", self._uri]
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(command, stderr=log, env=os.environ | self._env)
+        return self
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def leftovers(self):
+        return sorted(self.guests.glob("*"))
+
+    def wait_for_console(self, text):
+        def consoles():
+            return "".join(log.read_text(errors="replace") for log in self.guests.glob("*/*.log"))
+
+        until(lambda: text in consoles(), f"{text!r} on a serial port", seconds=120)
+
+
+def domains(libvirtd):
+    """The state of each, by UUID."""
+    import libvirt
+
+    names = {libvirt.VIR_DOMAIN_RUNNING: "running", libvirt.VIR_DOMAIN_PAUSED: "paused"}
+    with libvirtd.connect() as connection:
+        stats = connection.getAllDomainStats(libvirt.VIR_DOMAIN_STATS_STATE)
+        return {each.UUIDString(): names.get(of["state.state"], "off") for each, of in stats}
+
+
+def remove_domains(libvirtd):
+    for uuid in domains(libvirtd):
+        libvirtd.remove_domain(uuid)
