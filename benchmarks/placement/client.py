@@ -36,10 +36,17 @@ class Connection:
     def __init__(self, server: Server) -> None:
         url = urlsplit(server.url)
         self._server = server
+        self._head = b""
         self._address = (url.hostname, url.port or 80)
         self._prefix = f" {url.path.rstrip('/')}/".encode()
         self._host = f"\r\nHost: {url.netloc}\r\n".encode()
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+
+    @property
+    def retry_after(self) -> float | None:
+        """Of the last answer."""
+        value = self._head.partition(b"\r\nretry-after:")[2].partition(b"\r")[0]
+        return float(value) if value else None
 
     def close(self) -> None:
         if self._streams:
@@ -52,7 +59,7 @@ class Connection:
                 self._streams = await asyncio.open_connection(*self._address, limit=1 << 26)
             reader, writer = self._streams
             writer.write(request.replace(b" /", self._prefix, 1).replace(b"\r\n", self._host, 1))
-            head = (await reader.readuntil(b"\r\n\r\n")).lower()
+            self._head = head = (await reader.readuntil(b"\r\n\r\n")).lower()
             status = int(head[9:12])
             closing = b"\r\nconnection: close" in head or head.startswith(b"http/1.0")
             if status == 204:

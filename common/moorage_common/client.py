@@ -16,6 +16,7 @@ T = TypeVar("T")
 Params = Mapping[str, str | int | float | bool | None]
 
 CONNECT_SECONDS = 5.0
+_KEEPALIVE_SECONDS = 100.0  # Above an agent's default interval, below the server's patience.
 
 
 def segment(text: str) -> str:
@@ -42,6 +43,7 @@ class Client:
             headers={"Accept": "application/json", "Content-Type": "application/json"},
             verify=tls_context(endpoint.certificate) if tls else False,
             trust_env=False,
+            limits=httpx.Limits(keepalive_expiry=_KEEPALIVE_SECONDS),
         )
 
     def __enter__(self) -> Self:

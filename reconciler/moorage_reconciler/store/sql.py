@@ -4,13 +4,17 @@ import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Connection, Engine, delete, func, insert, select
+from sqlalchemy import Connection, Engine, delete, func, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from moorage_reconciler.store.base import Batch, LogRow, StoreError
 from moorage_reconciler.store.schema import log_entries, log_subjects, records
 
 _ROWS_PER_STATEMENT = 128
+_UPSERT_RECORDS = (
+    "INSERT INTO records (kind, key, body) VALUES {} "
+    "ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body"
+)
 
 
 @contextlib.contextmanager
@@ -41,21 +45,17 @@ def write(connection: Connection, batch: Batch) -> None:
 
 
 def write_records(connection: Connection, changed: dict[tuple[str, str], str | None]) -> None:
-    # One statement for many rows: the driver retakes the GIL for each statement, and while the
-    # event loop is busy that wait costs far more than the row.
-    upserts: list[str] = []
+    upserts: list[object] = []
     deletions: dict[str, list[str]] = {}
     for (kind, key), body in changed.items():
         if body is None:
             deletions.setdefault(kind, []).append(key)
         else:
             upserts += (kind, key, body)
-    marker = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-    for chunk in _chunks(upserts, 3 * _ROWS_PER_STATEMENT):
-        connection.exec_driver_sql(_upsert(marker, len(chunk) // 3), chunk)
+    _insert(connection, _UPSERT_RECORDS, upserts)
     for kind, keys in deletions.items():
         for chunk in _chunks(keys, _ROWS_PER_STATEMENT):
-            connection.exec_driver_sql(_delete(marker, len(chunk)), (kind, *chunk))
+            connection.exec_driver_sql(_delete(_marker(connection), len(chunk)), (kind, *chunk))
 
 
 def read_log(
@@ -73,16 +73,26 @@ def read_log(
 
 
 def _append(connection: Connection, log: str, rows: list[LogRow]) -> None:
-    numbered = list(enumerate(rows, _last_number(connection, log) + 1))
-    entries = [{"log": log, "number": number, "body": row.body} for number, row in numbered]
-    subjects = [
-        {"log": log, "number": number, "subject": subject}
-        for number, row in numbered
-        for subject in set(map(_storable, row.subjects))
-    ]
-    connection.execute(insert(log_entries), entries)
-    if subjects:
-        connection.execute(insert(log_subjects), subjects)
+    entries: list[object] = []
+    subjects: list[object] = []
+    for number, row in enumerate(rows, _last_number(connection, log) + 1):
+        entries += (log, number, row.body)
+        for subject in set(map(_storable, row.subjects)):
+            subjects += (log, subject, number)
+    _insert(connection, "INSERT INTO log_entries (log, number, body) VALUES {}", entries)
+    _insert(connection, "INSERT INTO log_subjects (log, subject, number) VALUES {}", subjects)
+
+
+def _insert(connection: Connection, statement: str, values: Sequence[object]) -> None:
+    """Rows of three values, many to a statement.
+
+    The driver retakes the GIL for each statement, and while the event loop is busy that wait costs
+    far more than a row.
+    """
+    for chunk in _chunks(values, 3 * _ROWS_PER_STATEMENT):
+        connection.exec_driver_sql(
+            _with_rows(statement, _marker(connection), len(chunk) // 3), chunk
+        )
 
 
 def _storable(subject: str) -> str:
@@ -94,17 +104,17 @@ def _last_number(connection: Connection, log: str) -> int:
     return int(last or 0)
 
 
-def _chunks(values: list[str], size: int) -> Iterator[tuple[str, ...]]:
+def _chunks(values: Sequence[object], size: int) -> Iterator[tuple[object, ...]]:
     return (tuple(values[start : start + size]) for start in range(0, len(values), size))
 
 
+def _marker(connection: Connection) -> str:
+    return "?" if connection.dialect.paramstyle == "qmark" else "%s"
+
+
 @functools.cache
-def _upsert(marker: str, rows: int) -> str:
-    values = ",".join([f"({marker},{marker},{marker})"] * rows)
-    return (
-        f"INSERT INTO records (kind, key, body) VALUES {values} "
-        "ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body"
-    )
+def _with_rows(statement: str, marker: str, rows: int) -> str:
+    return statement.format(",".join([f"({marker},{marker},{marker})"] * rows))
 
 
 @functools.cache
