@@ -15,13 +15,12 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
-from types import SimpleNamespace
 
-import psutil
 from msgspec.structs import replace
 
 from benchmarks.placement.client import Connection, fan_out, http_request
 from benchmarks.placement.errors import require
+from benchmarks.placement.servers import Server as Target
 from moorage_common.wire.sync import SYNC_PATH
 from tests.support.agents import SimAgent, gpu, host_tree
 from tests.support.server import Server
@@ -69,7 +68,7 @@ async def decisions(connection: Connection) -> int:
     return int(sum(map(float, counts)))
 
 
-async def burst(target: SimpleNamespace, flavors: Sequence[str], count: int, clients: int) -> float:
+async def burst(target: Target, flavors: Sequence[str], count: int, clients: int) -> float:
     """Seconds until all are decided."""
     bodies = (
         {"name": f"vm{n}", "flavor": f} for n, f in zip(range(count), itertools.cycle(flavors))
@@ -111,16 +110,16 @@ def check_durable(server: Server, expected: int) -> None:
 
 
 async def measure(server: Server, options: argparse.Namespace) -> dict[str, float]:
-    target = SimpleNamespace(name="moorage", url=server.url, timeout=600)
+    target = Target("moorage", server.url, [server.process.pid], timeout=600)
     await fan_out(target, range(options.hosts), register)
     for name, (vcpus, ram_mb, specs) in FLAVORS.items():
         body = {"name": name, "vcpus": vcpus, "ramMb": ram_mb, "diskGb": 20, "extraSpecs": specs}
         server.http.post("/v1/flavors", json=body).raise_for_status()
-    process, rates = psutil.Process(server.process.pid), {}
+    rates = {}
     for name, flavors in WORKLOADS.items():
-        cpu = sum(process.cpu_times()[:2])
+        cpu = target.cpu_seconds()
         seconds = await burst(target, flavors, options.requests, options.clients)
-        cpu = sum(process.cpu_times()[:2]) - cpu
+        cpu = target.cpu_seconds() - cpu
         rates[name] = options.requests / seconds
         each = f"{1000 * cpu / options.requests:.2f} ms of server CPU each"
         print(f"{name:<12}{rates[name]:7.0f} decisions/s  {rates[name] / LEAST_RATE:.1f}x  {each}")

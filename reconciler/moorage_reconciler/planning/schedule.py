@@ -6,7 +6,7 @@ visited by score, so the walk ends once no later host can beat those that it has
 
 from bisect import insort
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from moorage_reconciler.model.evidence import Evidence
@@ -21,9 +21,8 @@ from moorage_reconciler.planning.groups import Place, SpreadRule
 from moorage_reconciler.planning.schedule_host import Locality, Offer, offer_of
 from moorage_reconciler.planning.schedule_ranking import Standing
 
-_MOST_NEW_ANSWERS = 48
+_MOST_NEW_ANSWERS = 64
 _UNCROWDED = (0, 0)
-_IDEAL = (_UNCROWDED, Locality.LOCAL)
 
 
 class Choice(NamedTuple):
@@ -32,11 +31,8 @@ class Choice(NamedTuple):
     offer: Offer
 
 
-class Shortlist(NamedTuple):
-    choices: list[Choice]
-    """The best first."""
-    rulings: Counter[Ruling]
-    """With no choices: how many hosts each reason ruled out."""
+class Unstudied(Exception):
+    """Too many hosts have yet to be asked for one write to do it. `Ranking.study` asks them."""
 
 
 class Selection:
@@ -49,43 +45,58 @@ class Selection:
         self.needs: Needs = needs_of(instance.request, built=instance.launcher == "moorage")
         self._fleet, self._evidence, self._now = fleet, evidence, now
         self._tried = instance.tried
+        self._asked = 0
         group = fleet.get(GROUPS, instance.group) if instance.group else None
         self._rule = SpreadRule(fleet, group, instance.id) if group else None
 
-    def shortlist(self, best_first: Iterable[Standing], length: int) -> Shortlist | None:
-        """None if too many hosts have yet to be asked, which `Ranking.study` puts right."""
-        needs, asked = self.needs, 0
+    def shortlist(self, best_first: Sequence[Standing], length: int) -> list[Choice]:
+        """The best hosts, in order."""
+        needs, to_beat = self.needs, Locality.NOWHERE
         choices: list[Choice] = []
-        rulings: list[Ruling] = []
         for standing in best_first:
-            if (answer := standing.answers.get(needs)) is None:
-                if (asked := asked + 1) > _MOST_NEW_ANSWERS + length:
-                    return None
-                answer = standing.ask(self._fleet, needs)
-            if isinstance(answer, Ruling):
-                rulings.append(answer)
+            if (bound := standing.bounds.get(needs)) is None:
+                bound = standing.bound(needs)
+            if bound >= to_beat:
                 continue
-            merit = self._merit(standing.host, answer)
-            if len(choices) == length and merit >= choices[-1].merit:
+            crowding = self._crowding(standing.host)
+            if len(choices) == length and (crowding, bound) >= choices[-1].merit:
                 continue
-            if ruling := self._why_not_now(standing.host):
-                rulings.append(ruling)
+            if self._why_not_now(standing.host):
                 continue
-            insort(choices, Choice(merit, standing.host, answer), key=lambda each: each.merit)
-            del choices[length:]
-            if len(choices) == length and choices[-1].merit == _IDEAL:
-                break
-        return Shortlist(choices, Counter(() if choices else rulings))
+            if isinstance(offer := self._answer(standing), Offer):
+                choice = Choice((crowding, offer.locality), standing.host, offer)
+                insort(choices, choice, key=lambda each: each.merit)
+                del choices[length:]
+            if len(choices) == length and choices[-1].merit[0] == _UNCROWDED:
+                to_beat = choices[-1].offer.locality
+                if to_beat is Locality.LOCAL:
+                    break
+        return choices
+
+    def rulings(self, standings: Sequence[Standing]) -> Counter[Ruling]:
+        """How many hosts each reason rules out."""
+        answers = ((each.host, self._answer(each)) for each in standings)
+        found = (a if isinstance(a, Ruling) else self._why_not_now(host) for host, a in answers)
+        return Counter(filter(None, found))
 
     def judge(self, host: Host) -> Choice | Ruling:
         """Every filter, afresh."""
         answer = offer_of(self._fleet, host, self.needs)
         if isinstance(answer, Ruling):
             return answer
-        return self._why_not_now(host) or Choice(self._merit(host, answer), host, answer)
+        merit = self._crowding(host), answer.locality
+        return self._why_not_now(host) or Choice(merit, host, answer)
 
-    def _merit(self, host: Host, offer: Offer) -> tuple[tuple[int, int], Locality]:
-        return self._rule.crowding(Place.of(host)) if self._rule else _UNCROWDED, offer.locality
+    def _answer(self, standing: Standing) -> Offer | Ruling:
+        if (answer := standing.answers.get(self.needs)) is None:
+            self._asked += 1
+            if self._asked > _MOST_NEW_ANSWERS:
+                raise Unstudied
+            answer = standing.ask(self._fleet, self.needs)
+        return answer
+
+    def _crowding(self, host: Host) -> tuple[int, int]:
+        return self._rule.crowding(Place.of(host)) if self._rule else _UNCROWDED
 
     def _why_not_now(self, host: Host) -> Ruling | None:
         """The filters whose answer can change while the host does not."""

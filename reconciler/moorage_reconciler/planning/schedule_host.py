@@ -27,6 +27,7 @@ from moorage_reconciler.search.solve import solve
 
 _MOST_DEVICE_CHOICES = 256
 _SEARCH_STEPS = 20_000
+_NEVER_LENT = frozenset(["PGPU", "VGPU", "SRIOV_NET_VF", "PCI_DEVICE"])
 _NO_EXTRAS = Candidate({}, {})
 
 
@@ -36,6 +37,7 @@ class Locality(IntEnum):
     LOCAL = 0
     FAR_DEVICES = 1
     SPLIT = 2
+    NOWHERE = 3
 
 
 class Offer(NamedTuple):
@@ -45,21 +47,42 @@ class Offer(NamedTuple):
     """The providers that meet each group of `Needs.extras`, by suffix."""
 
 
+def at_best(host: Host, tree: Tree, needs: Needs) -> Locality:
+    """A quick bound that no offer of this host can beat."""
+    if _why_filtered(host, tree, needs):
+        return Locality.NOWHERE
+    providers = tree.providers.values()
+    for name in needs.extra_totals.keys() & _NEVER_LENT:
+        if not any(name in each.inventories for each in providers):
+            return Locality.NOWHERE
+    best = Locality.NOWHERE
+    for amounts in needs.compute:
+        rooms = [([room(each, name) for each in providers], n) for name, n in amounts.items()]
+        if all(max(free) >= amount for free, amount in rooms):
+            return Locality.LOCAL
+        if all(sum(free) >= amount for free, amount in rooms):
+            best = Locality.LOCAL if needs.numa_nodes else Locality.SPLIT
+    return best
+
+
 def offer_of(fleet: FleetView, host: Host, needs: Needs) -> Offer | Ruling:
     """The room in a shared pool is not checked: it changes with every claim on any of its hosts."""
     tree = fleet.tree(host.root)
     if tree is None:
         return Ruling(Stage.ENABLED, "no host is enabled")
-    ruling = (
+    try:
+        return _why_filtered(host, tree, needs) or _Fitting(fleet, host, tree, needs).best()
+    except TooMuchWork:
+        return Ruling(Stage.LOCALITY, "its groups of resources take too long to match")
+
+
+def _why_filtered(host: Host, tree: Tree, needs: Needs) -> Ruling | None:
+    return (
         filters.why_closed(host, tree.root)
         or filters.why_no_launches(host, needs)
         or filters.why_other_zone(host, needs)
         or filters.why_no_volumes(host, needs)
     )
-    try:
-        return ruling or _Fitting(fleet, host, tree, needs).best()
-    except TooMuchWork:
-        return Ruling(Stage.LOCALITY, "its groups of resources take too long to match")
 
 
 class _Fitting:

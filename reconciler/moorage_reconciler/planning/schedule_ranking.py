@@ -7,33 +7,48 @@ from collections.abc import Collection
 from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_POOL, HOSTS_BY_ROOT, Host
 from moorage_reconciler.model.instance import BUILDS_BY_HOST
-from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE
+from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, Provider, Tree
 from moorage_reconciler.planning import weighers
 from moorage_reconciler.planning.demand import Needs
 from moorage_reconciler.planning.filters import Ruling
-from moorage_reconciler.planning.schedule_host import Offer, offer_of
+from moorage_reconciler.planning.fit_compute import DISK_GB
+from moorage_reconciler.planning.schedule_host import Locality, Offer, at_best, offer_of
 from moorage_reconciler.planning.weighers import Figures, Load, Weights
 
-_MOST_ANSWERS_KEPT = 24
+_MOST_ANSWERS_KEPT = 32
 _HOSTS_BETWEEN_PAUSES = 10
 
 
 class Standing:
     """One host as it was last weighed. It is replaced, answers and all, when the host changes."""
 
-    __slots__ = ("answers", "host", "load", "rank")
+    __slots__ = ("answers", "bounds", "host", "load", "rank", "tree")
 
-    def __init__(self, host: Host, load: Load) -> None:
+    def __init__(self, host: Host, tree: Tree, load: Load) -> None:
         self.host = host
+        self.tree = tree
         self.load = load
         self.rank = (0.0, host.name, host.id)
         self.answers: dict[Needs, Offer | Ruling] = {}
+        self.bounds: dict[Needs, Locality] = {}
+        """The best locality that it might offer. It is exact once the host has been asked."""
+
+    def bound(self, needs: Needs) -> Locality:
+        if len(self.bounds) >= _MOST_ANSWERS_KEPT:
+            self.forget()
+        self.bounds[needs] = at_best(self.host, self.tree, needs)
+        return self.bounds[needs]
 
     def ask(self, fleet: FleetView, needs: Needs) -> Offer | Ruling:
         if len(self.answers) >= _MOST_ANSWERS_KEPT:
-            del self.answers[next(iter(self.answers))]
+            self.forget()
         answer = self.answers[needs] = offer_of(fleet, self.host, needs)
+        self.bounds[needs] = answer.locality if isinstance(answer, Offer) else Locality.NOWHERE
         return answer
+
+    def forget(self) -> None:
+        self.answers.clear()
+        self.bounds.clear()
 
 
 class Ranking:
@@ -46,7 +61,7 @@ class Ranking:
         self._largest = Figures(1, 1, 1)
         self._stale_hosts = {host.id for host in fleet.all(HOSTS)}
         self._stale_roots: set[str] = set()
-        self._pools: dict[str, object] = {}
+        self._lenders: dict[str, Provider] = {}
         self._failures: defaultdict[str, list[float]] = defaultdict(list)
 
     def mark(self, hosts: Collection[str], roots: Collection[str] = ()) -> None:
@@ -80,25 +95,33 @@ class Ranking:
                 yield
 
     def weigh(self, fleet: FleetView, host_id: str) -> None:
-        if old := self._by_host.pop(host_id, None):
-            del self.best_first[bisect_left(self.best_first, old.rank, key=_rank)]
         host = fleet.get(HOSTS, host_id)
         if host is None or (tree := fleet.tree(host.root)) is None:
+            self._drop(host_id)
             return
-        free, capacity = weighers.free_and_capacity(tree)
         pool = fleet.get(PROVIDERS, host.pool) if host.pool else None
-        load = Load(
-            free,
+        circumstances = (
             weighers.pool_free(pool) if pool else None,
-            builds=sum(each.want == "run" for each in fleet.find(BUILDS_BY_HOST, host_id)),
-            failures=len(self._failures.get(host_id, ())),
-            has_gpus=bool(weighers.accelerators_of(tree)),
+            sum(each.want == "run" for each in fleet.find(BUILDS_BY_HOST, host_id)),
+            len(self._failures.get(host_id, ())),
         )
+        # The scheduler's own claim is weighed as it is made, and comes by again when committed.
+        old = self._by_host.get(host_id)
+        same_tree = old and old.host is host and old.tree.providers == tree.providers
+        if old and same_tree and old.load[1:4] == circumstances:
+            return
+        self._drop(host_id)
+        free, capacity = weighers.free_and_capacity(tree)
+        load = Load(free, *circumstances, has_gpus=bool(weighers.accelerators_of(tree)))
         if (largest := Figures(*map(max, self._largest, capacity))) != self._largest:
             self._largest = largest
             self.best_first = sorted(map(self._ranked, self.best_first), key=_rank)
-        standing = self._by_host[host_id] = self._ranked(Standing(host, load))
+        standing = self._by_host[host_id] = self._ranked(Standing(host, tree, load))
         insort(self.best_first, standing, key=_rank)
+
+    def _drop(self, host_id: str) -> None:
+        if old := self._by_host.pop(host_id, None):
+            del self.best_first[bisect_left(self.best_first, old.rank, key=_rank)]
 
     def _ranked(self, standing: Standing) -> Standing:
         score = weighers.score(standing.load, self._largest, self.weights)
@@ -114,12 +137,13 @@ class Ranking:
             SHARES_VIA_AGGREGATE in p.traits for p in tree.providers.values()
         ):
             return
-        if tree.root.inventories.keys() != {"DISK_GB"}:
+        before = self._lenders.get(root)
+        self._lenders[root] = lender = tree.root
+        only_disk = len(tree.providers) == 1 and lender.inventories.keys() == {DISK_GB}
+        if before is None or before.traits != lender.traits or not only_disk:
             for standing in self.best_first:
-                standing.answers.clear()
-        state = weighers.pool_free(tree.root), tree.root.traits
-        if self._pools.get(root) != state:
-            self._pools[root] = state
+                standing.forget()
+        if before is None or weighers.pool_free(before) != weighers.pool_free(lender):
             self._stale_hosts.update(host.id for host in fleet.find(HOSTS_BY_POOL, root))
 
 

@@ -7,6 +7,7 @@ import asyncio
 import functools
 from collections.abc import Collection, Iterable
 
+from moorage_common.durations import parse_duration
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.host import HOSTS
@@ -29,6 +30,7 @@ class Tracker:
     def __init__(self, context: LaunchContext, course: Course, builds: BuildService) -> None:
         self._context, self._course, self._builds = context, course, builds
         self._ledger = ledger = context.ledger
+        self._fleet = ledger.fleet
         self._changed = dict.fromkeys(ledger.fleet.records(INSTANCES))
         self._deleting = {each.id for each in ledger.fleet.all(INSTANCES) if each.deleting}
         self._lists: dict[str, Collection[str]] = {}
@@ -48,8 +50,12 @@ class Tracker:
         fleet, now = self._ledger.fleet, self._ledger.clock()
         reserved = fleet.find(INSTANCES_BY_STATUS, "RESERVED")
         self._look_at(each.id for each in reserved if (each.expires_at or 0) <= now)
-        self._look_at(fleet.keys_with(INSTANCES_BY_STATUS, "BUILD"))
-        self._look_at(self._deleting)
+        overdue = now - parse_duration(self._context.config().build_timeout)
+        self._look_at(
+            build.instance
+            for build in fleet.all(BUILDS)
+            if build.ordered_at < overdue or self._context.is_lost(build.host, now)
+        )
         await self.catch_up()
         asking, self._builds.asking_to_start = self._builds.asking_to_start, {}
         for key, progress in asking.items():
@@ -101,7 +107,10 @@ class Tracker:
                 self._deleting.add(id)
             else:
                 self._deleting.discard(id)
-        self._gone_hosts.update(id for id, host in changes.get(HOSTS, {}).items() if host is None)
+        for id, host in changes.get(HOSTS, {}).items():
+            self._look_at(build.instance for build in self._fleet.find(BUILDS_BY_HOST, id))
+            if host is None:
+                self._gone_hosts.add(id)
         self._look_at(changes.get(CONSUMERS, ()))
 
 

@@ -29,7 +29,7 @@ from moorage_reconciler.model.instance import (
 from moorage_reconciler.model.table import Changes
 from moorage_reconciler.planning.demand import Needs, needs_of
 from moorage_reconciler.planning.filters import UNHEARD, Ruling
-from moorage_reconciler.planning.schedule import Choice, Selection, no_valid_host
+from moorage_reconciler.planning.schedule import Choice, Selection, Unstudied, no_valid_host
 from moorage_reconciler.planning.schedule_ranking import Ranking
 from moorage_reconciler.services import instance_book as book
 from moorage_reconciler.services.launch_context import LaunchContext
@@ -136,7 +136,10 @@ class Scheduler:
         ordinary = not (instance.group or instance.tried)
         if needs in blocked and (ordinary or blocked[needs] is _Outcome.UNSTUDIED):
             return blocked[needs]
-        outcome = self._place(draft, instance)
+        try:
+            outcome = self._place(draft, instance)
+        except Unstudied:
+            outcome = _Outcome.UNSTUDIED
         if outcome is _Outcome.UNSTUDIED or (outcome is _Outcome.WAITING and ordinary):
             blocked[needs] = outcome
         return outcome
@@ -150,11 +153,9 @@ class Scheduler:
         while True:
             hosts = self._ranking.best_first
             hosts = [s for s in hosts if s.host.id not in conflicted] if conflicted else hosts
-            if (shortlist := selection.shortlist(hosts, length)) is None:
-                return _Outcome.UNSTUDIED
-            if not shortlist.choices:
-                return self._refuse(draft, instance, shortlist.rulings)
-            best, *alternates = shortlist.choices
+            if not (choices := selection.shortlist(hosts, length)):
+                return self._refuse(draft, instance, selection.rulings(hosts))
+            best, *alternates = choices
             host = draft.get(HOSTS, best.host.id)
             if host is best.host and self._claim(
                 draft, instance, best, tuple(each.host.id for each in alternates)

@@ -270,3 +270,19 @@ async def test_200_parallel_requests_for_100_slots():
         ] * 100
         assert [len(host.domains) for host in site.hosts.values()] == [5] * 20
         assert not (await site.heal(apply=False))["findings"]
+
+
+@pytest.mark.parametrize(("stages", "ends"), [(1, "ACTIVE"), (2, "ERROR"), (3, "ERROR")])
+async def test_retiring_a_host_ends_its_builds(site, stages, ends):
+    id = (await site.create())["id"]
+    await advance(site, "h1", stages)
+    site.clock.advance(100)
+    del site.hosts["h1"]
+    (await site.http.post("/v1/hosts/h1/retire", json={})).raise_for_status()
+    await site.until(id, lambda view: view["status"] == "ERROR" or view.get("host") == "h2")
+    await site.build()
+    assert (await site.show(id))["status"] == ends
+    await site.delete(id)
+    await site.build()
+    await site.until(id, lambda view: view is None and not site.parts.ledger.fleet.all(BUILDS))
+    await assert_nothing_left(site)
