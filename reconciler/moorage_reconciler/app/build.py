@@ -6,7 +6,6 @@ from moorage_reconciler.api.front import Front
 from moorage_reconciler.api.monitoring import Monitoring
 from moorage_reconciler.api.placement.server import PlacementApi
 from moorage_reconciler.api.v1.enrolment import EnrolmentRoutes
-from moorage_reconciler.api.v1.groups import GroupRoutes
 from moorage_reconciler.api.v1.server import V1Api
 from moorage_reconciler.api.v1.tokens import TokenRoutes
 from moorage_reconciler.app.cloud import add_cloud
@@ -18,7 +17,6 @@ from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.app.web import add_web
 from moorage_reconciler.services.auth import Authenticator, Standby
 from moorage_reconciler.services.enrolment import EnrolmentService
-from moorage_reconciler.services.groups import GroupService
 from moorage_reconciler.services.metrics import ledger_metrics
 from moorage_reconciler.services.rate_limits import RateLimited
 from moorage_reconciler.services.tokens import TokenService
@@ -29,7 +27,6 @@ def build(parts: Parts, authenticator: Authenticator) -> Front:
     parts.routes += [
         TokenRoutes(TokenService(ledger)),
         EnrolmentRoutes(EnrolmentService(ledger)),
-        GroupRoutes(GroupService(ledger)),
     ]
     parts.metrics.append(functools.partial(ledger_metrics, ledger))
     add_hosts(parts)

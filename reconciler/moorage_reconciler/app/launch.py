@@ -5,12 +5,14 @@ from typing import get_args
 
 from moorage_reconciler.api.v1.builds import BuildRoutes
 from moorage_reconciler.api.v1.catalogue import CatalogueRoutes
+from moorage_reconciler.api.v1.groups import GroupRoutes
 from moorage_reconciler.api.v1.instances import InstanceRoutes
 from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.jobs.periodic import Job
 from moorage_reconciler.model.instance import BUILDS, INSTANCES_BY_STATUS, Status
 from moorage_reconciler.services.builds import BuildService
 from moorage_reconciler.services.catalogue import Catalogue
+from moorage_reconciler.services.groups import GroupService
 from moorage_reconciler.services.instance_course import Course
 from moorage_reconciler.services.instance_tracker import Tracker
 from moorage_reconciler.services.instances import InstanceService
@@ -34,6 +36,7 @@ def add_launch(parts: Parts) -> None:
         InstanceRoutes(instances, QuotaService(ledger, context.config)),
         CatalogueRoutes(ledger, Catalogue(ledger)),
         BuildRoutes(ledger, builds),
+        GroupRoutes(GroupService(ledger, tracker.catch_up)),
     ]
     parts.workers += [
         scheduler.work,

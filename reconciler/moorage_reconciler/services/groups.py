@@ -1,6 +1,7 @@
 """Creating, reading, changing and deleting placement groups."""
 
 import uuid
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from msgspec import UNSET
@@ -43,13 +44,16 @@ def find_group(fleet: FleetView, caller: Caller, action: Action, project: str, r
 class GroupService:
     """Its callers have checked the fields with `check_group_fields`."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, catch_up: Callable[[], Awaitable[None]]) -> None:
+        """`catch_up` brings the instances in line with what hosts have reported."""
         self._ledger = ledger
+        self._catch_up = catch_up
 
     async def create(self, caller: Caller, project: str, wanted: NewGroup) -> GroupView:
         require(caller, Action.CREATE_GROUP, wanted.name)
         if wanted.adopt_instance_ids:
             require_some(caller, Action.ADOPT_INSTANCE)
+            await self._catch_up()
         fields = asdict(wanted)
         del fields["adopt_instance_ids"]
         group = Group(str(uuid.uuid4()), project, created_at=self._ledger.clock(), **fields)
@@ -65,11 +69,13 @@ class GroupService:
 
         return await self._ledger.write(decide)
 
-    def get(self, caller: Caller, project: str, ref: str) -> GroupView:
+    async def get(self, caller: Caller, project: str, ref: str) -> GroupView:
+        await self._catch_up()
         fleet = self._ledger.fleet
         return view_of(fleet, find_group(fleet, caller, Action.GET_GROUP, project, ref))
 
     async def page(self, caller: Caller, project: str, page: GroupPage) -> GroupList:
+        await self._catch_up()
         fleet = self._ledger.fleet
         found = [
             each
@@ -101,6 +107,7 @@ class GroupService:
                 draft.put(INSTANCES, replace(failed, group=None))
             draft.delete(GROUPS, group.id)
 
+        await self._catch_up()
         await self._ledger.write(decide)
 
 

@@ -50,8 +50,8 @@ def test_the_catalogue(server, kind, arguments, shown):
 def test_from_create_to_delete(server):
     ok(server, "flavor create big --vcpus 8 --ram-mb 1024")
     assert "unlimited" in ok(server, "quota set --project web --instances 3")
-    create = ["instance", "create", "db", "--project", "web", "--flavor", "big", "--launcher", "external", "--wait"]
-    done = server.moorage(*create, "--count", "3", "--json")
+    create = "instance create db --project web --flavor big --launcher external --count 3 --wait"
+    done = server.moorage(*create.split(), "--json")
     made = json.loads(done.stdout)["instances"]
     assert [each["status"] for each in made] == ["RESERVED", "RESERVED", "ERROR"]
     assert done.returncode == 1 and "db-3: No valid host was found" in done.stderr

@@ -29,7 +29,7 @@ class GroupRoutes:
     @route("GET", ONE, access=tenants(Action.GET_GROUP))
     async def get_group(self, caller: Caller, project: str, group: str) -> GroupView:
         """Show a placement group, given its ID or name."""
-        return self._groups.get(caller, project, group)
+        return await self._groups.get(caller, project, group)
 
     @route("PATCH", ONE, access=tenants(Action.UPDATE_GROUP), check=check_group_fields)
     async def update_group(
