@@ -7,9 +7,12 @@ import asyncio
 import functools
 from collections.abc import Collection, Iterable
 
+import structlog
+
 from moorage_common.durations import parse_duration
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.model.consumer import CONSUMERS
+from moorage_reconciler.model.errors import Conflict, Invalid
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import (
     BUILDS,
@@ -24,6 +27,8 @@ from moorage_reconciler.services.launch_context import LaunchContext
 
 _TICK_SECONDS = 1.0
 _MOST_AT_ONCE = 200
+
+log = structlog.get_logger()
 
 
 class Tracker:
@@ -80,7 +85,12 @@ class Tracker:
         fleet, now = self._ledger.fleet, self._ledger.clock()
         due = [id for id in ids if self._course.next_step(fleet, id, now)]
         writes = [self._ledger.write(functools.partial(self._step, id)) for id in due]
-        await asyncio.gather(*writes)
+        outcomes = await asyncio.gather(*writes, return_exceptions=True)
+        for id, outcome in zip(due, outcomes, strict=True):
+            if isinstance(outcome, Invalid | Conflict):  # One guest must not hold up the others.
+                log.warning("cannot update an instance", instance=id, cause=str(outcome))
+            elif isinstance(outcome, BaseException):
+                raise outcome
 
     async def _settle_changed(self) -> None:
         async with self._turn:

@@ -278,7 +278,7 @@ async def test_retiring_a_host_ends_its_builds(site, stages, ends):
     await advance(site, "h1", stages)
     site.clock.advance(100)
     del site.hosts["h1"]
-    (await site.http.post("/v1/hosts/h1/retire", json={})).raise_for_status()
+    (await site.http.post("/v1/hosts/h1/retire", json={"apply": True})).raise_for_status()
     await site.until(id, lambda view: view["status"] == "ERROR" or view.get("host") == "h2")
     await site.build()
     assert (await site.show(id))["status"] == ends
