@@ -25,7 +25,7 @@ printf 'auth_unix_ro = "none"\\nauth_unix_rw = "none"\\nunix_sock_rw_perms = "07
     > /etc/libvirt/libvirtd.conf
 printf '%s\\n' 'security_driver = "none"' 'remember_owner = 0' 'cgroup_controllers = []' \
     'namespaces = []' 'stdio_handler = "file"' 'max_core = 0' > /etc/libvirt/qemu.conf
-systemd-run --unit=libvirtd --service-type=notify libvirtd
+systemd-run --collect --unit=libvirtd --service-type=notify libvirtd
 """
 
 

@@ -50,6 +50,11 @@ class _GuardedProtocol(HttpToolsProtocol):
             if self._head_bytes > LONGEST_HEAD:
                 self.send_400_response("")
 
+    def shutdown(self) -> None:
+        super().shutdown()
+        if self.transport.is_closing() and not self.transport.get_write_buffer_size():
+            self.transport.abort()  # An idle client would never answer TLS's goodbye.
+
     def send_400_response(self, msg: str) -> None:
         """In Placement's error format, which is what most callers read."""
         status, detail = HTTPStatus.BAD_REQUEST, "The request is not valid HTTP."
