@@ -19,6 +19,8 @@ from moorage_reconciler.model.provider import (
 )
 
 MAX_TREE_DEPTH = 64
+MAX_AGGREGATES = 2000
+"""Each claim stores its providers again, aggregates and all."""
 
 
 class UnknownProvider(NotFound):
@@ -129,6 +131,10 @@ def set_traits(draft: Draft, provider: Provider, traits: Collection[str]) -> Pro
 def set_aggregates(
     draft: Draft, provider: Provider, aggregates: Sequence[str], *, advance: bool
 ) -> Provider:
+    if len(aggregates) > MAX_AGGREGATES:
+        raise Invalid(
+            f"A provider cannot be in more than the limit of {MAX_AGGREGATES} aggregates."
+        )
     generation = provider.generation + advance
     return _rewrite(draft, provider, aggregates=tuple(aggregates), generation=generation)
 

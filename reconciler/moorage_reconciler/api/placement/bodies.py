@@ -10,18 +10,23 @@ from moorage_reconciler.api.placement.validation import Schema
 
 MAX_BODY_BYTES = 4 << 20
 MAX_JSON_DEPTH = 32
+MAX_JSON_VALUES = 250_000
+"""A body is checked in one go. This bounds how long other requests wait for that."""
 
 _decode = msgspec.json.Decoder().decode
 
 
 def decode_body(body: bytes, schema: Schema) -> Any:
+    containers = body.count(b"{") + body.count(b"[")
+    if containers + body.count(b",") > MAX_JSON_VALUES:
+        raise Fault(413, f"The body has more than the limit of {MAX_JSON_VALUES} JSON values.")
     try:
         document = _decode(body)
     except RecursionError:
         raise _too_deep() from None
     except (msgspec.DecodeError, ValueError) as error:
         raise Fault(400, f"Malformed JSON: {_syntax_error(body) or error}") from None
-    if body.count(b"{") + body.count(b"[") > MAX_JSON_DEPTH:
+    if containers > MAX_JSON_DEPTH:
         _check_depth(document)
     check_document(document, schema)
     return document

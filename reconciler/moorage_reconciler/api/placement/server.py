@@ -130,10 +130,16 @@ def _headers_of(reply: Reply, request: Request, scope: Scope, headers: Headers) 
         sent.append((b"last-modified", _http_date(int(reply.modified))))
         sent.append((b"cache-control", b"no-cache"))
     if reply.location is not None:
-        host = quote(headers.get(b"host", b""), safe=":[]")
-        origin = f"{scope['scheme']}://{host}" if host else ""
-        sent.append((b"location", f"{origin}{request.prefix}{quote(reply.location)}".encode()))
+        location = f"{_origin(scope, headers)}{request.prefix}{quote(reply.location)}"
+        sent.append((b"location", location.encode()))
     return sent
+
+
+def _origin(scope: Scope, headers: Headers) -> str:
+    """Clients follow a Location with their token, so behind a TLS proxy it must stay https."""
+    host = quote(headers.get(b"host", b""), safe=":[]")
+    scheme = "https" if headers.get(b"x-forwarded-proto") == b"https" else scope["scheme"]
+    return f"{scheme}://{host}" if host else ""
 
 
 async def _send(send: Send, reply: Reply, headers: _HeaderList) -> None:

@@ -6,10 +6,10 @@ import jsonschema
 import pytest
 
 from moorage_reconciler.api.placement import schemas
-from moorage_reconciler.api.placement.bodies import MAX_BODY_BYTES, MAX_JSON_DEPTH
+from moorage_reconciler.api.placement.bodies import MAX_BODY_BYTES, MAX_JSON_DEPTH, MAX_JSON_VALUES
 from moorage_reconciler.api.placement.query import MAX_QUERY_BYTES
 from moorage_reconciler.api.placement.validation import canonical_uuid
-from moorage_reconciler.ledger.providers import MAX_TREE_DEPTH
+from moorage_reconciler.ledger.providers import MAX_AGGREGATES, MAX_TREE_DEPTH
 from tests.support.ledgers import MemoryStore, reconciler, uuid_of
 from tests.support.placement_requests import PROVIDERS, Requests
 
@@ -141,6 +141,24 @@ def detail(response, status):
 async def test_a_body_over_the_limit_is_refused(http):
     response = await http.post("/allocations", content=b" " * (MAX_BODY_BYTES + 1), headers=JSON)
     assert str(MAX_BODY_BYTES) in detail(response, 413)
+
+
+@pytest.mark.parametrize("members", [[1] * MAX_JSON_VALUES, [[[[]]]] * (MAX_JSON_VALUES // 3)])
+async def test_a_body_of_too_many_values_is_refused(http, members):
+    response = await http.post("/allocations", json={"a": members})
+    assert f"limit of {MAX_JSON_VALUES} JSON values" in detail(response, 413)
+
+
+async def test_a_provider_cannot_join_too_many_aggregates(http):
+    uuid = (await http.post("/resource_providers", json={"name": "a"})).json()["uuid"]
+    aggregates = [uuid_of(str(n)) for n in range(MAX_AGGREGATES + 1)]
+
+    async def join(wanted):
+        body = {"aggregates": wanted, "resource_provider_generation": 0}
+        return await http.put(f"/resource_providers/{uuid}/aggregates", json=body)
+
+    assert f"limit of {MAX_AGGREGATES} aggregates" in detail(await join(aggregates), 400)
+    assert (await join(aggregates[1:])).status_code == 200
 
 
 async def test_a_query_over_the_limit_is_refused(http):

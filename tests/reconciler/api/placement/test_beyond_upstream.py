@@ -28,6 +28,11 @@ async def test_links_and_locations_stay_under_the_mount(http):
     assert all(link["href"].startswith(path) for link in response.json()["links"])
 
 
+async def test_a_location_stays_https_behind_a_tls_proxy(http):
+    response = await http.put("/traits/CUSTOM_A", headers={"X-Forwarded-Proto": "https"})
+    assert response.headers["location"] == "https://moorage.test/traits/CUSTOM_A"
+
+
 async def test_a_request_id_is_a_uuid_of_its_own(http):
     first, second = [(await http.get("/")).headers["x-openstack-request-id"] for _ in range(2)]
     assert first == f"req-{uuid.UUID(first[4:], version=4)}" != second
