@@ -41,10 +41,14 @@ def _online(sysfs: Sysfs) -> frozenset[int]:
 
 
 def _online_by_directory(sysfs: Sysfs) -> frozenset[int]:
-    """A CPU that cannot be taken offline has no `online` file."""
+    """A CPU that cannot be taken offline has no `online` file, or on old kernels an empty one."""
     present = numbered(sysfs.names(CPUS), "cpu")
-    up = frozenset(n for n in present if sysfs.optional(f"{CPUS}/cpu{n}/online", count) != 0)
+    up = frozenset(n for n in present if sysfs.optional(f"{CPUS}/cpu{n}/online", _state) != 0)
     return up - (sysfs.optional(f"{CPUS}/offline", parse_cpuset) or frozenset())
+
+
+def _state(text: str) -> int:
+    return count(text or "1")
 
 
 def _online_by_cpuinfo(sysfs: Sysfs) -> frozenset[int]:

@@ -79,6 +79,11 @@ def _mdev_types(sysfs: Sysfs, path: str) -> list[SliceType]:
 
 
 def _creatable_types(table: str) -> list[SliceType]:
-    """Rows such as `557 : NVIDIA A2-4Q`. A VF that is a vGPU already lists none."""
-    rows = re.findall(r"^\s*([0-9]+)\s*:\s*(.+?)\s*$", table, re.M)
+    """Rows such as `557 : NVIDIA A40-1Q`, or `NVIDIA A40-1Q 557` as NVIDIA's guide prints them.
+
+    A VF that is a vGPU already lists none.
+    """
+    rows = re.findall(r"^ *([0-9]+) *: *(\S.*?)\s*$", table, re.M) or [
+        (number, name) for name, number in re.findall(r"^ *(\S.*?)[ \t]+([0-9]+) *$", table, re.M)
+    ]
     return [SliceType(f"nvidia-{n}", name, available=1, is_mdev=False) for n, name in rows]

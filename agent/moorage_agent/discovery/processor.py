@@ -17,6 +17,9 @@ _ARCHITECTURE_BY_CPUINFO = (
     (r"^cpu\s*: (POWER|PPC970)", "ppc64"),
     (r"^vendor_id\s*: IBM/S390", "s390x"),
     (r"^isa\s*: rv64", "riscv64"),
+    (r"^ISA\s*:.* loongarch64", "loongarch64"),
+    (r"^type\s*: sun4[uv]", "sparc64"),
+    (r"^arch\s*: IA-64", "ia64"),
 )
 _ARCHITECTURE_BY_MODALIAS = (
     (r"cpu:type:x86,.*,003D", "x86_64"),  # Feature 0x3D is long mode.

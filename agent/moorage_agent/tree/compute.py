@@ -24,17 +24,14 @@ def lay_out(
         fallback = "fell back to the flat layout: " if config.layout == "numa" else ""
         notes.append(f"{fallback}no NUMA node has both CPUs and memory, so all memory is guest RAM")
         return _flat(root, facts, elsewhere, config)
-    if elsewhere:
-        ids = format_cpuset(node.id for node in elsewhere)
+    if ids := format_cpuset(node.id for node in elsewhere if node.memory):
         notes.append(
             f"memory on NUMA nodes without CPUs ({ids}) is not guest RAM; "
             "memory.cpuless_nodes can offer it"
         )
     if config.layout == "flat":
         return _flat(root, facts, ram, config)
-    surely_has_ram = any(node.memory and node.cpus is not None for node in ram)
-    might_fall_back = bool(elsewhere) or any(node.cpus is None for node in ram)
-    if facts.nodes is None or (might_fall_back and not surely_has_ram):
+    if facts.nodes is None:
         return "numa", _undecided(facts, gaps)
     return "numa", _per_node(root, facts, ram, config, notes)
 
@@ -77,8 +74,7 @@ def _per_node(
 def _undecided(facts: Facts, gaps: Gaps) -> list[Draft]:
     """Offer nothing: CPUs put on the wrong provider would be counted twice."""
     gaps.add("cpu", "the layout cannot be chosen until the NUMA nodes can be read")
-    ids = {node.id for node in facts.nodes or ()}
-    ids |= {f.numa_node for f in facts.functions.values() if f.numa_node is not None}
+    ids = {f.numa_node for f in facts.functions.values() if f.numa_node is not None}
     return [_node_provider(node) for node in sorted(ids)]
 
 

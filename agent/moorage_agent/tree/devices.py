@@ -31,6 +31,7 @@ def device_providers(
         with gaps.noting("pci"):
             if draft := offering.provider(card):
                 drafts.append(draft)
+    offering.add_group_mates(drafts)
     return sorted(drafts, key=lambda draft: draft.address or "")
 
 
@@ -47,7 +48,7 @@ class _Offering:
         vfs = [vf for vf in self._vfs(card) if self._may_offer(vf, card)]
         if not (vfs or self._may_offer(card, card)):
             return None
-        if is_gpu(card) or (is_display(card) and _rule_for(card, self._config.gpu)):
+        if is_gpu(card) or (is_display(card) and self._serves_as_gpu(card)):
             return self._gpu(card, vfs)
         chosen = [vf for vf in vfs if _rule_for(vf, self._config.passthrough)]
         if not chosen and _rule_for(card, self._config.passthrough):
@@ -61,6 +62,19 @@ class _Offering:
             self._offer_vfs(draft, card, chosen, "PCI_DEVICE")
             return draft
         return None
+
+    def add_group_mates(self, drafts: Sequence[Draft]) -> None:
+        """A guest that holds any function of an IOMMU group takes the one that is offered."""
+        offers = {address: draft for draft in drafts for address in draft.functions}
+        counted = offers.keys() | {draft.address for draft in drafts if draft.amounts}
+        for mate in self._functions.values():
+            holder = self._group_holders.get(mate.iommu_group or "")
+            if holder in offers and mate.address not in counted and not _is_bridge(mate):
+                functions = offers[holder].functions
+                functions[mate.address] = functions[holder]
+
+    def _serves_as_gpu(self, card: Function) -> bool:
+        return bool(_rule_for(card, self._config.gpu) or live_slices([card, *self._vfs(card)]))
 
     def _vfs(self, card: Function) -> list[Function]:
         """A VF that could not be read still exists: its PF links to it."""
@@ -155,9 +169,13 @@ def _matches(function: Function, patterns: Patterns) -> bool:
     )
 
 
+def _is_bridge(function: Function) -> bool:
+    return function.pci_class in ("0600", "0601", "0604")
+
+
 def _rule_for(function: Function, rules: Sequence[Rule]) -> Rule | None:
     """The first rule that matches. No wildcard selects a bridge, which no guest can hold."""
-    if function.pci_class in ("0600", "0601", "0604"):
+    if _is_bridge(function):
         return None
     return next((rule for rule in rules if _matches(function, rule.match)), None)
 

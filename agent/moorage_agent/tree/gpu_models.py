@@ -12,12 +12,15 @@ _VENDORS = {NVIDIA: "NVIDIA", AMD: "AMD", INTEL: "INTEL"}
 _DEVICE_IDS = {
     NVIDIA: {
         "K80": "102d",
+        "M6": "13f3",
         "M10": "13bd",
+        "M40": "17fd",
         "M60": "13f2",
         "P4": "1bb3",
+        "P6": "1bb4",
         "P40": "1b38",
         "P100": "15f7 15f8 15f9",
-        "V100": "1db1 1db3 1db4 1db5 1db6 1db8",
+        "V100": "1db1 1db2 1db3 1db4 1db5 1db6 1db7 1db8 1df5",
         "V100S": "1df6",
         "T4": "1eb8",
         "A2": "25b6",
@@ -25,23 +28,25 @@ _DEVICE_IDS = {
         "A10G": "2237",
         "A30": "20b7",
         "A40": "2235",
-        "A100": "20b0 20b1 20b2 20b3 20b5 20f1",
-        "A800": "20f3 20f5",
+        "A100": "20b0 20b1 20b2 20b3 20b5 20f0 20f1 20f2",
+        "A800": "20f3 20f5 20f6",
         "L4": "27b8",
-        "L20": "26ba",
+        "L20": "26b7 26ba",
         "L40": "26b5",
         "L40S": "26b9",
         "H20": "2329",
-        "H100": "2321 2330 2331 2339",
+        "H100": "2313 2321 2330 2331 2336 2337 2338 2339 233d",
         "H200": "2335 233b",
-        "H800": "2322 2324",
+        "H800": "2322 2324 233a",
         "GH200": "2342 2348",
         "B200": "2901",
         "GB200": "2941",
         "RTX_A4000": "24b0",
         "RTX_A5000": "2231",
         "RTX_A6000": "2230",
+        "RTX_5000_ADA": "26b2",
         "RTX_6000_ADA": "26b1",
+        "RTX_PRO_6000": "2bb1 2bb4 2bb5",
         "RTX_3090": "2204",
         "RTX_4090": "2684",
         "RTX_5090": "2b85",
@@ -52,7 +57,8 @@ _DEVICE_IDS = {
         "MI210": "740f",
         "MI250": "7408 740c",
         "MI300A": "74a0",
-        "MI300X": "74a1",
+        "MI300X": "74a1 74a9",
+        "MI308X": "74a2",
         "MI325X": "74a5",
         "V620": "73a1",
     },
@@ -64,6 +70,7 @@ _MODELS = {
     for device in devices.split()
 }
 _MODELS_BY_SUBSYSTEM = {("10de:25b6", "14a9"): "A16"}
+_CONSOLES = ("1002:4752", "1002:515e")  # ATI's Rage XL and ES1000, on the boards of older servers.
 
 FRAMEBUFFER_GB = {
     "A2": 16,
@@ -74,6 +81,10 @@ FRAMEBUFFER_GB = {
     "L20": 48,
     "L40": 48,
     "L40S": 48,
+    "RTX_A5000": 24,
+    "RTX_A6000": 48,
+    "RTX_5000_ADA": 32,
+    "RTX_6000_ADA": 48,
 }
 
 
@@ -84,7 +95,9 @@ def is_display(function: Function) -> bool:
 
 def is_gpu(function: Function) -> bool:
     """BMCs and virtual displays have the same class as GPUs, so the maker decides."""
-    return is_display(function) and function.vendor in (NVIDIA, AMD)
+    return (
+        is_display(function) and function.vendor in (NVIDIA, AMD) and function.ids not in _CONSOLES
+    )
 
 
 def vendor_name(function: Function) -> str:

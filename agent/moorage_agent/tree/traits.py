@@ -2,7 +2,7 @@
 
 from moorage_agent.discovery.net import Link
 from moorage_agent.discovery.processor import Processor
-from moorage_agent.names import STANDARD_TRAITS
+from moorage_agent.names import STANDARD_TRAITS, custom
 
 _ARCHITECTURES = {"armv7l": "ARMV7", "armv6l": "ARMV6", "i386": "I686", "i586": "I686"}
 
@@ -57,6 +57,8 @@ _OFFLOADS = {
 def processor_traits(processor: Processor) -> frozenset[str]:
     architecture = processor.architecture or ""
     names = {f"HW_ARCH_{_ARCHITECTURES.get(architecture, architecture.upper())}"}
+    if architecture and not names & STANDARD_TRAITS:
+        return frozenset({custom("ARCH", architecture)})
     if architecture in ("x86_64", "i686"):
         names |= {f"HW_CPU_X86_{suffix}" for suffix in _x86_suffixes(processor)}
     elif architecture == "aarch64":

@@ -88,6 +88,6 @@ def _capacity(
 
 def _fit_by_size(gpu: Function, kind: SliceType) -> int | None:
     """NVIDIA names a type after its gigabytes: four of `A2-4Q` fill a 16 GB card."""
-    size = re.search(r"[A-Z0-9]-([1-9][0-9]*)[ABCQ]$", kind.name)
+    size = re.search(r"\w-([1-9][0-9]*)[ABCQ]$", kind.name)
     memory = FRAMEBUFFER_GB.get(model_name(gpu))
     return memory // int(size[1]) if memory and size else None

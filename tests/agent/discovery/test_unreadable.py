@@ -51,12 +51,20 @@ def test_unreadable_memory_is_never_a_partial_sum(host):
     assert (totals(flat), hardware_gaps(flat)) == ({"root": {"VCPU": 8}}, {"memory"})
 
 
-def test_a_host_that_fell_back_to_flat_gives_no_node_cpus_on_a_failed_read(bare):
-    bare.node(0, cpus=range(4), memory_mb=0).node(1)
-    bare.make_unreadable(f"{NODES}/node0/meminfo")
+def test_cpus_are_counted_when_no_memory_can_be_read(bare):
+    bare.node(0, cpus=range(4)).node(1)
+    for node in (0, 1):
+        bare.remove(f"{NODES}/node{node}/meminfo")
     found = scan(bare)
-    assert not any(totals(found).values())
-    assert hardware_gaps(found) == {"cpu", "memory"}
+    assert totals(found) == {"root": {}, "numa0": {"VCPU": 4}, "numa1": {}}
+    assert (hardware_gaps(found), found.tree.notes) == ({"memory"}, ())
+
+
+def test_an_old_kernel_leaves_the_online_file_of_its_boot_cpu_empty(host):
+    host.remove(f"{CPUS}/online")
+    host.write(f"{CPUS}/cpu0/online", "")
+    host.write(f"{CPUS}/cpu1/online", 0)
+    assert totals(scan(host))["numa0"]["VCPU"] == 3
 
 
 def test_an_unreadable_device_leaves_the_others(host):

@@ -82,7 +82,10 @@ def test_root_traits(tmp_path):
         ),
         ("cpu\t\t: POWER8E (raw)", {"HW_ARCH_PPC64LE", "HW_CPU_PPC64LE_POWER8"}),
         ("flags\t: fpu lm avx sse\nflags\t: fpu lm sse", {"HW_ARCH_X86_64", "HW_CPU_X86_SSE"}),
-        ("isa\t\t: rv64imafdc", set()),
+        ("isa\t\t: rv64imafdc", {"CUSTOM_ARCH_RISCV64"}),
+        ("ISA\t\t: loongarch32 loongarch64", {"CUSTOM_ARCH_LOONGARCH64"}),
+        ("vendor_id       : IBM/S390", {"HW_ARCH_S390X"}),
+        ("type\t\t: sun4v", {"HW_ARCH_SPARC64"}),
     ],
 )
 def test_processor_traits_follow_the_capture(host, cpuinfo, traits):

@@ -49,6 +49,7 @@ def test_a_nic_has_its_offloads_physnet_and_bandwidth(host):
         ("1002:74a1", "1200", "CUSTOM_GPU_AMD_MI300X"),
         ("10de:abcd", "0300", "CUSTOM_GPU_NVIDIA_ABCD"),
         ("102b:0536", "0300", None),
+        ("1002:515e", "0300", None),
         ("10de:1aef", "0403", None),
     ],
 )
@@ -64,6 +65,14 @@ def test_the_config_can_name_a_gpu_of_any_maker(host):
     host.device(GPU, "8086:56c0", "0380")
     found = scan(host, '[[gpu]]\nmatch = "8086:56C0"\nmodel = "Flex 170"')
     assert list(provider(found, f"gpu-{GPU}").traits) == ["CUSTOM_GPU_INTEL_FLEX_170"]
+
+
+def test_a_gpu_of_any_maker_offers_the_vgpus_that_are_in_use(host):
+    host.device(GPU, "8086:3e92", "0300")
+    host.mdev_type(GPU, "i915-GVTg_V5_8", 1)
+    assert devices(host) == {}
+    host.mdev(GPU, "i915-GVTg_V5_8", MDEVS[0])
+    assert devices(host) == {f"gpu-{GPU}": {"VGPU": 2}}
 
 
 def test_vgpus_replace_the_pgpu_once_configured_or_in_use(host):
@@ -96,11 +105,19 @@ def test_vgpus_on_vfs_are_bounded_by_the_card_and_by_other_sizes_in_use(host):
     assert vgpus('vgpu_type = "nvidia-99"') == (1, 1)
 
 
-def test_newer_nvidia_drivers_make_the_vf_itself_the_vgpu(host):
-    vfs = host.gpu(GPU, ids="10de:26b9", vfs=8)
+@pytest.mark.parametrize(
+    ("ids", "row"),
+    [
+        ("10de:26b9", "1150  : NVIDIA L40S-12Q"),
+        ("10de:26b9", "NVIDIA L40S-12Q         1150"),
+        ("10de:26b1", "1150  : NVIDIA RTX6000-Ada-12Q"),
+    ],
+)
+def test_newer_nvidia_drivers_make_the_vf_itself_the_vgpu(host, ids, row):
+    vfs = host.gpu(GPU, ids=ids, vfs=8)
     for vf in vfs:
         free = vf != vfs[0]
-        table = "ID    : vGPU Name\n" + ("1150  : NVIDIA L40S-12Q" if free else "")
+        table = "ID    : vGPU Name\n" + (row if free else "")
         host.write(f"{PCI}/{vf}/nvidia/creatable_vgpu_types", table)
         host.write(f"{PCI}/{vf}/nvidia/current_vgpu_type", 0 if free else 1150)
     gpu = provider(scan(host), f"gpu-{GPU}")
@@ -138,6 +155,22 @@ def test_an_iommu_group_is_offered_once(host):
         f"pci-{NIC}": {},
         "pf-0000:41:00.1": {"SRIOV_NET_VF": 1},
     }
+
+
+def test_every_function_of_an_iommu_group_stands_for_the_one_that_is_offered(host):
+    audio, twin = "0000:08:00.1", "0000:09:00.0"
+    host.device("0000:00:01.0", "8086:1901", "0604", group=3)
+    host.gpu(GPU, group=3)
+    host.device(audio, "10de:1aef", "0403", group=3)
+    host.gpu(twin, group=3)
+    vfs = host.nic(NIC, vfs=3, group=4)
+    for vf, group in zip(vfs, (4, 5, 5), strict=True):
+        host.link(f"{PCI}/{vf}/iommu_group", f"sys/kernel/iommu_groups/{group}")
+    found = scan(host)
+    assert provider(found, f"gpu-{GPU}").functions == dict.fromkeys([GPU, audio, twin], "PGPU")
+    assert not provider(found, f"gpu-{twin}").functions
+    assert list(provider(found, f"pf-{NIC}").functions) == vfs
+    assert totals(found)[f"pf-{NIC}"] == {"SRIOV_NET_VF": 2}
 
 
 def test_allow_and_deny_lists(host):
