@@ -8,6 +8,7 @@ from moorage_reconciler.api import monitoring
 from moorage_reconciler.api.latency import route_group
 from moorage_reconciler.api.v1.routing import PREFIX
 from moorage_reconciler.api.v1.server import V1Api
+from moorage_reconciler.api.web.files import page_files
 
 _UNDER_PREFIX = f"{PREFIX}/"
 
@@ -17,11 +18,12 @@ class Front:
         self.v1 = v1
         self._placement = placement
         self._monitor = monitor
+        self._untimed = page_files() | dict.fromkeys(monitoring.PATHS, monitor)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path: str = scope["path"]
-        if path in monitoring.PATHS:
-            await self._monitor(scope, receive, send)
+        if path in self._untimed:
+            await self._untimed[path](scope, receive, send)
             return
         started = time.perf_counter()
         ours = path.startswith(_UNDER_PREFIX) or path == PREFIX

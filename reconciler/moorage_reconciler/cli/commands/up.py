@@ -13,6 +13,7 @@ from moorage_common.logs import configure_logging
 from moorage_common.wire.heal import HealRequest
 from moorage_reconciler.app import server
 from moorage_reconciler.app.options import ServerOptions
+from moorage_reconciler.cli.demo import run_demo
 from moorage_reconciler.cli.heal_client import print_preview, request_heal
 from moorage_reconciler.cli.local_agent import run_agent
 from moorage_reconciler.cli.options import Listen, StateDir, examples, new_app
@@ -24,9 +25,16 @@ app = new_app()
 _ANY_LOOPBACK_PORT = "127.0.0.1:0"
 
 
-@app.command(epilog=examples("moorage up --once", "moorage up --agent-config agent.toml"))
+@app.command(
+    epilog=examples(
+        "moorage up --demo", "moorage up --once", "moorage up --agent-config agent.toml"
+    )
+)
 def up(
     once: Annotated[bool, typer.Option("--once", help="Show this machine, then exit.")] = False,
+    demo: Annotated[
+        bool, typer.Option("--demo", help="Run a small simulated fleet instead, and keep nothing.")
+    ] = False,
     listen: Listen = None,
     state_dir: StateDir = None,
     libvirt_uri: Annotated[
@@ -35,7 +43,9 @@ def up(
     no_libvirt: Annotated[
         bool, typer.Option("--no-libvirt", help="Leave the guests unknown.")
     ] = False,
-    agent_config: Annotated[Path | None, typer.Option(metavar="FILE", help="An agent.toml.")] = None,
+    agent_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An agent.toml.")
+    ] = None,
 ) -> None:
     """Run a reconciler and an agent for this machine.
 
@@ -43,6 +53,11 @@ def up(
     """
     if libvirt_uri and no_libvirt:
         raise typer.BadParameter("give either --libvirt-uri or --no-libvirt, not both")
+    if demo:
+        if libvirt_uri or no_libvirt or agent_config:
+            raise typer.BadParameter("--demo brings its own hosts, so it takes no agent's options")
+        run_demo(listen or _ANY_LOOPBACK_PORT, state_dir, once)
+        return
     directory = state_dir or default_state_dir()
     options = ["--no-libvirt"] if no_libvirt else []
     options += [f"--libvirt-uri={libvirt_uri}"] if libvirt_uri else []

@@ -1,0 +1,1 @@
+"""The simulated hosts of `moorage up --demo`."""

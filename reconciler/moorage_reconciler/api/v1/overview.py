@@ -1,0 +1,26 @@
+"""`/v1/overview` and `/v1/placement-groups`."""
+
+from dataclasses import dataclass
+
+from moorage_common.wire.overview import AllGroups, GroupsQuery, Overview
+from moorage_reconciler.api.v1.routing import route
+from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.model.evidence import Evidence
+from moorage_reconciler.services.overview import all_groups, overview
+
+
+@dataclass(frozen=True)
+class OverviewRoutes:
+    ledger: Ledger
+    evidence: Evidence
+
+    @route("GET", "/overview")
+    async def get_overview(self) -> Overview:
+        """Give the usage, rack and troubles of every host, and little else."""
+        ledger = self.ledger
+        return await ledger.run(overview(ledger.fleet, self.evidence, ledger.clock()))
+
+    @route("GET", "/placement-groups")
+    async def list_all_groups(self, query: GroupsQuery) -> AllGroups:
+        """List the placement groups of every project, with where their members are."""
+        return await self.ledger.run(all_groups(self.ledger.fleet, query))

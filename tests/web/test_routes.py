@@ -1,0 +1,68 @@
+"""The page's files, and the routes made for it."""
+
+import asyncio
+
+import pytest
+
+from moorage_reconciler.api.v1.heal import HealRoutes
+from tests.support.agents import domain, host_tree
+from tests.support.fleets import open_site
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_the_files_need_no_token_and_the_data_does():
+    async with open_site() as site:
+        del site.http.headers["X-Auth-Token"]
+        page = await site.http.get("/ui")
+        assert page.headers["content-type"] == "text/html; charset=utf-8"
+        assert page.headers["content-security-policy"].startswith("default-src 'none'")
+        again = await site.http.get("/ui/", headers={"If-None-Match": page.headers["etag"]})
+        assert again.status_code == 304
+        assert (await site.http.post("/ui")).status_code == 405
+        for path in ("/ui/%2e%2e/files.py", "/v1/overview", "/v1/placement-groups"):
+            assert (await site.http.get(path)).status_code == 401
+
+
+async def test_the_overview_sums_each_tree_and_names_its_troubles():
+    async with open_site() as site:
+        await site.join("h1", host_tree(rack="r1", zone="z"), interval=1)
+        await site.claim("vm", {"h1-numa0": {"VCPU": 9}}, observed=True)
+        await site.http.patch("/v1/hosts/h1", json={"disabled": True})
+        site.ledger.clock.advance(3600)
+        await site.join("h2")
+        await site.http.post("/resource_providers", json={"name": "nova-1"})
+        overview = (await site.http.get("/v1/overview")).json()
+    hosts = {each.pop("name"): each for each in overview.pop("hosts")}
+    assert overview == {"consumers": 1, "simulated": False}
+    assert hosts["h1"] == {
+        "usage": {"VCPU": [9, 16], "MEMORY_MB": [0, 32768], "DISK_GB": [0, 500]},
+        "rack": "r1",
+        "zone": "z",
+        "troubles": ["silent", "over_capacity", "disabled"],
+    }
+    assert list(hosts["h2"]) == ["usage"]
+    assert hosts["nova-1"] == {"usage": {}}
+
+
+async def test_groups_of_every_project_come_in_pages():
+    async with open_site() as site:
+        for project in ("b", "a", "c"):
+            path = f"/v1/projects/{project}/compute/placement-groups"
+            await site.http.post(path, json={"name": "db"})
+        page = (await site.http.get("/v1/placement-groups?limit=1&offset=1")).json()
+        assert [each["group"]["project"] for each in page["groups"]] == ["b"]
+        assert (page["total"], page["violated"]) == (3, 0)
+        assert (await site.http.get("/v1/placement-groups?offset=-1")).status_code == 400
+
+
+async def test_a_look_at_drift_writes_nothing_and_does_not_wait_for_a_run():
+    async with open_site() as site:
+        agent = await site.join("h1")
+        await site.report(agent.start(domain("vm")))
+        (routes,) = (each for each in site.parts.routes if isinstance(each, HealRoutes))
+        async with routes.runs.next():
+            answer = await asyncio.wait_for(site.http.get("/v1/heal/preview"), 30)
+        (finding,) = answer.json()["findings"]
+        assert (finding["kind"], finding["outcome"]) == ("missing", "planned")
+        assert site.held("vm") == {}
