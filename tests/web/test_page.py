@@ -91,7 +91,7 @@ def test_the_heat_map_filters_and_keeps_its_choices_in_the_address(page, demo):
     expect(page.get_by_text("Simulated fleet")).to_be_visible()
     expect(page.get_by_role("link", name="sim-b4")).to_contain_text("disabled")
     page.get_by_label("Resource class").select_option("PGPU")
-    page.get_by_label("Filter").fill("RACK-C")
+    page.get_by_label("Filter").fill("WEST-1")
     page.reload()
     expect(page.locator(".map .cell b")).to_have_text(["100%", "50%", "0%", "0%"])
     page.get_by_label("Show").select_option("trouble")

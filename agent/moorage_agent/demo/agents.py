@@ -83,5 +83,6 @@ class SimulatedAgent:
         for guest, element in zip(self._host.guests, elements, strict=True):
             domain, _ = parse_domain(tostring(element, "unicode"), "running", True, context)
             domains.append(replace(domain, disk_gb=guest.disk_gb))
-        gaps = {source: why for source, why in scan.incomplete.items() if source != "domains"}
+        gaps = scan.incomplete.copy()
+        del gaps["domains"]
         return dataclasses.replace(scan, domains=DomainList(tuple(domains)), incomplete=gaps)

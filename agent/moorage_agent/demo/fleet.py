@@ -29,12 +29,12 @@ class Host(NamedTuple):
 
 
 _RACKS = {
-    # The zone, and how many web servers each host runs.
-    "a": ("east", (2, 6, 8, 3, 5)),
-    "b": ("east", (7, 4, 1, 0, 2)),
-    "c": ("west", (1, 2, 0, 3)),
+    # The rack, its zone, and how many web servers each host runs.
+    "a": ("east-1", "east", (2, 6, 10, 3, 5)),
+    "b": ("east-2", "east", (8, 4, 1, 0, 2)),
+    "c": ("west-1", "west", (1, 2, 0, 3)),
 }
-_GPU_RACK = "c"
+_GPU_RACK = "west-1"
 _OTHER_GUESTS = {
     "sim-a1": (Guest("db-1", "shop", 8, 32, 300), Guest("db-2", "shop", 8, 32, 300, node=1)),
     "sim-a4": (Guest("cache-1", "shop", 2, 16, 20, node=1),),
@@ -50,12 +50,12 @@ _OTHER_GUESTS = {
 
 
 def hosts() -> Iterator[Host]:
-    for rack, (zone, loads) in _RACKS.items():
+    for letter, (rack, zone, loads) in _RACKS.items():
         for position, load in enumerate(loads, 1):
-            name = f"sim-{rack}{position}"
+            name = f"sim-{letter}{position}"
             web = (
-                Guest(f"web-{rack}{position}-{n + 1}", "shop", 4, 12, 80, node=n % 2)
+                Guest(f"web-{letter}{position}-{n + 1}", "shop", 4, 12, 80, node=n % 2)
                 for n in range(load)
             )
             guests = (*_OTHER_GUESTS.get(name, ()), *web)
-            yield Host(name, f"rack-{rack}", zone, rack == _GPU_RACK, guests)
+            yield Host(name, rack, zone, rack == _GPU_RACK, guests)

@@ -21,7 +21,7 @@ TO_TRY = (
     "explain 'resources=VCPU:4,PGPU:3'",
     "explain --flavor huge",
     "capacity --flavor gpu --by rack",
-    "capacity --without rack-a",
+    "capacity --without east-1",
     "group show db --project shop",
     "instance create hello --project shop --flavor small --wait",
     "heal",

@@ -73,6 +73,6 @@ function witness({ name, host, guests }, consumer) {
   const gaps = host.incomplete.domains?.join("; ") ?? "unknown";
   const list = host.guests === null ? gaps : `complete, ${counted(host.guests, "domain")}`;
   const guest = guests.find((each) => each.uuid === consumer);
-  const about = consumer ? [domainState(guest, host), holdings(guest?.allocations ?? {})] : [];
+  const about = consumer ? [domainState(guest, host), holdings(guest?.allocations ?? {}, name)] : [];
   return [hostLink(name), lastReport(host), list, ...about];
 }

@@ -49,12 +49,13 @@ export function lastReport(host) {
   return host.freshness === "silent" ? `silent for ${age}` : `reported ${age} ago`;
 }
 
-/** What a consumer holds, a line for each provider. */
-export function holdings(byProvider) {
+/** What a consumer holds, a line for each provider. The host's name is said once at most. */
+export function holdings(byProvider, host) {
+  const short = (name) => (name.startsWith(`${host}-`) ? name.slice(host.length + 1) : name);
   const lines = Object.keys(byProvider).sort(byName).map((provider) => {
     const held = byProvider[provider];
     const amounts = Object.keys(held).sort(byClass).map((name) => `${name} ${number(held[name])}`);
-    return h("div", h("span.quiet", provider, " "), h("code", amounts.join(", ")));
+    return h("div", h("code.quiet", short(provider)), " ", h("code", amounts.join(", ")));
   });
   return lines.length ? lines : "no claim";
 }

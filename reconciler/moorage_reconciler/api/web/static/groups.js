@@ -42,7 +42,8 @@ function group({ group, members }) {
   const content = () => [
     h("p", violation?.message ?? "Whether it is violated is unknown: a member's place cannot be read."),
     members.length > 0 && table(["Member", "Host", "Rack", "Violation"], members.map(row)),
-    h("p.quiet", promise(guarantee)),
+    h("h3", "Its guarantee"),
+    h("ul.quiet", promises(guarantee).map((each) => h("li", each))),
   ];
   return disclosure(summary, content, violation?.violated);
 }
@@ -52,7 +53,7 @@ function state(violation) {
   return violation.violated ? badge("violated", "bad") : badge("kept", "good");
 }
 
-function promise(guarantee) {
-  if (!guarantee) return "Its guarantee is unknown: the topology cannot be read.";
-  return [guarantee, ...guarantee.doesNotProtectAgainst].map((each) => each.message).join(" ");
+function promises(guarantee) {
+  if (!guarantee) return ["Unknown: the topology cannot be read."];
+  return [guarantee, ...guarantee.doesNotProtectAgainst].map((each) => each.message);
 }

@@ -65,7 +65,7 @@ function guests(tree) {
   const rows = sorted.map((guest) => [
     [guest.name && h("div", h("b", guest.name)), h("code.quiet", guest.uuid)],
     domainState(guest, tree.host),
-    holdings(guest.allocations),
+    holdings(guest.allocations, tree.name),
   ]);
   return h("div.card", table(["Guest", "Domain", "Holds"], rows));
 }
