@@ -1,5 +1,6 @@
 """Every route, with every kind of token: no way across projects, and no layout for a tenant."""
 
+import asyncio
 import itertools
 import re
 
@@ -33,9 +34,10 @@ async def populate(site, project, prefix):
         refs.append((await site.http.post(f"{base}/instances", json=body)).json()["id"])
         view = {"status": "BUILD"}
         while view["status"] == "BUILD":
+            await asyncio.sleep(0.01)
             await site.build()
             view = (await site.http.get(f"{base}/instances/{refs[-1]}")).json()
-    volume = {"name": f"{prefix}volume", "pool": f"{LAYOUT}pool", "volume": f"{LAYOUT}lv"}
+    volume = {"name": f"{prefix}volume", "pool": f"{LAYOUT}pool", "volume": f"{LAYOUT}{project}"}
     await site.add("volume", **volume, project=project, hosts=[f"{LAYOUT}h1"])
     return [*refs, group["name"], f"{prefix}vm1", volume["name"]]
 
