@@ -41,18 +41,23 @@ class Healer:
         self._evidence = evidence
         self._config = config
         self._runs = runs
+        self._looks = Runs(ledger)
         self.metrics = HealMetrics()
         self._memory = Memory(ledger.clock())
         ledger.fleet.watch(self._note_releases)
 
     async def heal(self, request: HealRequest, who: str) -> HealReport:
         """A run that an operator asked for. The per-kind switches do not apply to it."""
-        return await self._run(request, who, report_only=())
+        return await self._run(request, who, (), self._runs)
+
+    async def preview(self) -> HealReport:
+        """It takes no turn among the runs, so it neither waits for one nor delays one."""
+        return await self._run(HealRequest(), "preview", (), self._looks)
 
     async def heal_unattended(self) -> HealReport:
         switched_off = self._config().apply.switched_off
         try:
-            result = await self._run(HealRequest(apply=True), PERIODIC, switched_off)
+            result = await self._run(HealRequest(apply=True), PERIODIC, switched_off, self._runs)
         except Exception:
             self.metrics.failed()
             raise
@@ -60,15 +65,15 @@ class Healer:
         return result
 
     async def _run(
-        self, request: HealRequest, who: str, report_only: Collection[str]
+        self, request: HealRequest, who: str, report_only: Collection[str], runs: Runs
     ) -> HealReport:
         ledger = self._ledger
-        async with self._runs.next() as run:
+        async with runs.next() as run:
             policy, scope = self._policy(request, report_only), self._scope(request)
             fleet, evidence = ledger.fleet.snapshot(), self._evidence.snapshot()
-            plan = await self._runs.think(
+            plan = await runs.think(
                 plan_heal(
-                    fleet, evidence, self._memory, policy, ledger.clock(), scope, self._runs.checked
+                    fleet, evidence, self._memory, policy, ledger.clock(), scope, runs.checked
                 )
             )
             findings, notes = plan.findings, plan.notes
@@ -77,8 +82,8 @@ class Healer:
                     findings = await self._repair(plan, run, who)
                     fleet = ledger.fleet.snapshot()
                 notes = [*notes, *_what_next(findings, run)]
-            findings = findings + await self._runs.think(host_findings(plan, fleet))
-            return await self._runs.think(
+            findings = findings + await runs.think(host_findings(plan, fleet))
+            return await runs.think(
                 report(
                     run,
                     findings,

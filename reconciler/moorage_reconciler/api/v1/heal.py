@@ -32,6 +32,11 @@ class HealRoutes:
     async def heal(self, body: HealRequest, caller: Caller) -> HealReport:
         return await self.healer.heal(body, caller.principal)
 
+    @route("GET", "/heal/preview")
+    async def preview(self) -> HealReport:
+        """Say what a heal would find, without waiting for one that is running."""
+        return await self.healer.preview()
+
     @route("GET", "/heal/progress")
     async def progress(self) -> HealProgress:
         return self.runs.progress
