@@ -43,17 +43,22 @@ TARGET_SECONDS = 1.0
 RUNS = 3
 
 SEARCHES = {name: query.path.partition("?")[2] for name, query in QUERIES.items()}
+SEARCHES["two nodes"] = (
+    "resources1=VCPU:41,MEMORY_MB:8192&resources2=VCPU:50,MEMORY_MB:8192&group_policy=isolate"
+)
 HOPELESS = {
     "too wide": "resources=VCPU:160,MEMORY_MB:4096",
     "several lacks": "resources=VCPU:300,MEMORY_MB:900000,PGPU:1&required=HW_CPU_X86_SGX",
     "misspelt": "resources=VCPU:2&root_required=HW_CPU_X86_AVX3",
 }
+BONDED = {f"resources{n}:SRIOV_NET_VF": "1" for n in (1, 2)} | {"group_policy": "isolate"}
 SIZES = [
     Flavor("small", 2, 4096, 20),
     Flavor("wide", 160, 65536, 20),
     Flavor("huge", 300, 900_000, 20),
     Flavor("one-node", 130, 4096, 20, {"hw:numa_nodes": "1"}),
     Flavor("two-nodes", 8, 16384, 20, {"hw:numa_nodes": "2", "resources1:SRIOV_NET_VF": "1"}),
+    Flavor("bonded", 4, 8192, 20, BONDED),
     Flavor("gpu", 8, 16384, 20, {"resources:PGPU": "1", "trait:HW_CPU_X86_AVX2": "required"}),
 ]
 
@@ -120,7 +125,7 @@ def cases(fleet: Fleet) -> dict[str, Work]:
     explainer = Explainer(query_from, fresh, lambda: 0.0)
     explain, capacity = partial(explainer.explain, fleet), partial(explainer.capacity, fleet)
     found: dict[str, Work] = {}
-    for name in ("flat", "nested", "gpu", "wide-nofit", "pigeonhole"):
+    for name in ("flat", "nested", "gpu", "wide-nofit", "pigeonhole", "two nodes"):
         found[f"explain {name}"] = partial(explain, ExplainQuestion(SEARCHES[name]))
         found[f"capacity {name}"] = partial(capacity, CapacityQuestion(SEARCHES[name]))
     for name, query in HOPELESS.items():

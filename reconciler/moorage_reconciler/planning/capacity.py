@@ -7,7 +7,7 @@ from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.planning.capacity_tally import Tally
-from moorage_reconciler.planning.explain_hosts import Roster
+from moorage_reconciler.planning.explain_hosts import DISABLED, Roster
 from moorage_reconciler.planning.explain_spelling import typos_in
 from moorage_reconciler.search.bits import members
 from moorage_reconciler.search.capacity import Filler
@@ -32,10 +32,13 @@ def capacity_for_query(
         raise Invalid(str(typos[0]))
     filler = Filler(query, probe.fleet)
     tally, current = Tally(roster, filler.totals), probe.fleet.records(PROVIDERS)
+    disabled = 0
     for done, slot in enumerate(members(probe.sites())):
         site = probe.columns.sites[slot]
         if (root := site.tree.root).uuid not in without:
             room = yield from filler.fill(site.layout, [current[uuid] for uuid in site.uuids])
+            if room and not room.fits and roster.is_disabled(root):
+                room, disabled = None, disabled + 1
             if not shares(root) or (room and room.fits):
                 tally.rooms.append((root, room))
         if not done % _HOSTS_BETWEEN_PAUSES:
@@ -48,5 +51,6 @@ def capacity_for_query(
         f"pass over: {some_of([root.name for root in roots])}."
         for state, roots in idle.items()
     ]
+    notes += [f"{counted(disabled, 'host')} not counted: {DISABLED.summary}."] if disabled else []
     notes += [POOL_RAN_OUT] if filler.pool_ran_out and fits else []
     return tally.capacity(query_string(query), filler.free, notes)

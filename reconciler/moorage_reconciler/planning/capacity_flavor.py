@@ -48,14 +48,15 @@ class _Filling:
         self.pool_ran_out = False
         self._gauge = gauge
         self._pools: dict[str, int] = {}
+        compute = {name for choice in gauge.needs.compute for name in choice}
+        self._others = gauge.each.keys() - compute
+        self._certain = [*gauge.always, *sorted(self._others)]
 
     def fill(self, stock: Stock) -> Steps[Room | None]:
         """None if the host could not take the flavor however much room it had."""
         gauge, needs = self._gauge, self._gauge.needs
         choices = gauge.choices(stock)
-        shared = [name for name in gauge.each if all(name in each for each in needs.compute)]
-        others = [name for name in gauge.each if not any(name in each for each in needs.compute)]
-        if not choices or not stock.holders.keys() >= set(others) or wrong_traits(stock, needs):
+        if not choices or not stock.holders.keys() >= self._others or wrong_traits(stock, needs):
             return None
         free = {name: stock.free(name) for name in stock.holders}
         store = stock.base[-1]
@@ -65,8 +66,8 @@ class _Filling:
         if store.uuid in self._pools:
             self.free[DISK_GB] -= free[DISK_GB]
             free[DISK_GB] = self._pools[store.uuid]
-        enough = {name: free[name] / gauge.each[name] for name in (*shared, *others)}
-        if pages := [name for each in choices for name in each if name not in shared]:
+        enough = {name: free[name] / gauge.each[name] for name in self._certain}
+        if pages := [name for each in choices for name in each if name not in gauge.always]:
             enough[pages[0]] = sum(free[name] // gauge.each[name] for name in pages)
         first_out = min(enough, key=enough.__getitem__)
         most = int(enough[first_out])

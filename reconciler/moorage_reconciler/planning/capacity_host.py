@@ -12,14 +12,15 @@ from typing import NamedTuple
 from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import PROVIDERS, Provider
-from moorage_reconciler.planning import filters
 from moorage_reconciler.planning.capacity_moves import hold
 from moorage_reconciler.planning.demand import Amounts, Needs
-from moorage_reconciler.planning.filters import Ruling
+from moorage_reconciler.planning.filters import Ruling, Stage
 from moorage_reconciler.planning.fit_compute import DISK_GB
 from moorage_reconciler.planning.schedule_host import offer_of
+from moorage_reconciler.planning.schedule_numa import holds
 from moorage_reconciler.search.capacity import Filler
 from moorage_reconciler.search.explain_probe import Probe
+from moorage_reconciler.search.rules import room, why_wrong_traits
 from moorage_reconciler.search.site import Layout
 
 _STEPS_FOR_A_GUEST = 10
@@ -49,7 +50,14 @@ class Gauge:
         self._compute = own.keys()
         self._traits = needs.traits.forbidden.union(*needs.traits.required)
         self._extras = Filler(needs.extras, probe.fleet) if needs.extras.groups else None
-        self._order_matters = _order_matters(needs, [*own, *([DISK_GB] * bool(needs.disk_gb))])
+        mine = {*own, *([DISK_GB] if needs.disk_gb else ())}
+        self._entangled = not mine.isdisjoint(needs.extra_totals)
+        self._kinds = Counter(
+            (tuple(each.resources.items()), each.traits, needs.extras.isolate and bool(each.suffix))
+            for each in needs.extras.groups
+        )
+        self.always = [name for name in own if all(name in each for each in needs.compute)]
+        """The classes of CPUs and memory that it takes whatever the page size."""
         self._placed: dict[object, int] = {}
 
     def stock(self, host: Host) -> Stock:
@@ -76,36 +84,57 @@ class Gauge:
     def compute_slots(self, stock: Stock) -> int | None:
         """As far as CPUs and memory go. None if that is not a matter of division."""
         choices, count = self.choices(stock), self.needs.numa_nodes
-        if len(choices) != 1 or not choices[0]:
+        if not (choices and choices[0]):
             return None if choices else 0
-        amounts = choices[0]
-        if count is None:
-            if all(_divisible(stock.holders[name], name, n) for name, n in amounts.items()):
-                return min([stock.free(name) // n for name, n in amounts.items()])
-            if len({each.uuid for name in amounts for each in stock.holders[name]}) > 1:
-                return None
-        share = {name: n // (count or 1) for name, n in amounts.items()}
-        nodes = stock.holders[next(iter(share))]
-        slots = [n for node in nodes if (n := slots_on(node, share))]
-        if (count or 1) == 1:
-            return sum(slots)
-        return 0 if len(slots) < (count or 1) else min(slots) if len(slots) == count else None
-
-    def extra_slots(self, stock: Stock) -> Steps[int]:
-        assert self._extras is not None
-        room = yield from self._extras.fill(stock.layout, stock.providers)
-        return room.fits if room else 0
+        asked = choices[0] if len(choices) == 1 else {k: n for c in choices for k, n in c.items()}
+        if count is None and all(_divisible(stock.holders[k], k, n) for k, n in asked.items()):
+            slots = {name: stock.free(name) // amount for name, amount in asked.items()}
+            limits = [slots.pop(name) for name in self.always]
+            return min([*limits, sum(slots.values())] if slots else limits)
+        nodes = nodes_of(stock, asked)
+        if len(choices) > 1 or (count is None and len(nodes) > 1):
+            return None
+        count = count or 1
+        share = {name: amount // count for name, amount in asked.items()}
+        roomy = [n for node in nodes if (n := slots_on(node, share))]
+        if count == 1:
+            return sum(roomy)
+        return 0 if len(roomy) < count else min(roomy) if len(roomy) == count else None
 
     def by_division(self, stock: Stock) -> Steps[int | None]:
         """The count but for disk, or None if only the scheduler can tell."""
-        if self._order_matters or self._has_special_parts(stock):
+        if self._has_special_parts(stock) or self._devices_are_contested(stock):
             return None
-        if filters.why_traits_differ(stock.base, self.needs):
-            return 0
         slots = self.compute_slots(stock)
         if slots and self._extras:
-            return min(slots, (yield from self.extra_slots(stock)))
+            return min(slots, (yield from self._extra_slots(self._extras, stock)))
         return slots
+
+    def takes_one(self, stock: Stock) -> Steps[bool]:
+        """For a host that lacks no trait, and no class in total."""
+        if not self._has_special_parts(stock) and any(
+            self.surely_holds(stock, amounts) for amounts in self.choices(stock)
+        ):
+            return not self._extras or bool((yield from self._extra_slots(self._extras, stock)))
+        if self.compute_slots(stock) == 0:
+            return False
+        answer = offer_of(self._probe.fleet, stock.host, self.needs)
+        return not (isinstance(answer, Ruling) and answer.stage >= Stage.TRAITS)
+
+    def surely_holds(self, stock: Stock, amounts: Amounts) -> bool:
+        if count := self.needs.numa_nodes:
+            share = {name: amount // count for name, amount in amounts.items()}
+            return sum(holds(node, share) for node in nodes_of(stock, amounts)) >= count
+        return all(
+            sum([room(each, name) for each in stock.holders[name]]) >= amount
+            and _divisible(stock.holders[name], name, 1)
+            for name, amount in amounts.items()
+        )
+
+    @staticmethod
+    def _extra_slots(extras: Filler, stock: Stock) -> Steps[int]:
+        filled = yield from extras.fill(stock.layout, stock.providers)
+        return filled.fits if filled else 0
 
     def by_asking(self, stock: Stock, most: int) -> Steps[int]:
         """It fills the host, in the probe's copy of the fleet."""
@@ -122,7 +151,22 @@ class Gauge:
             self._placed[key] = placed
         return self._placed[key]
 
+    def _devices_are_contested(self, stock: Stock) -> bool:
+        """Whether the scheduler's preference for near devices could change how many fit."""
+        if self._kinds.total() < 2:
+            return False
+        taken: set[str] = set()
+        for (resources, traits, isolated), count in self._kinds.items():
+            holders = (each for name, _ in resources for each in stock.holders.get(name, ()))
+            suitable = {each.uuid for each in holders if not why_wrong_traits(each, traits)}
+            if not taken.isdisjoint(suitable) or (isolated and 1 < count < len(suitable)):
+                return True
+            taken |= suitable
+        return False
+
     def _has_special_parts(self, stock: Stock) -> bool:
+        if self._entangled:
+            return True
         if self._traits and any(
             not self._traits.isdisjoint(each.traits) and each is not stock.base[-1]
             for each in stock.providers[1:]
@@ -132,7 +176,7 @@ class Gauge:
 
     def _borrows_extras(self, stock: Stock) -> bool:
         extras = self.needs.extra_totals.keys()
-        return any(
+        return bool(extras) and any(
             extras & stock.providers[place].inventories.keys() for place in stock.layout.sharing
         )
 
@@ -170,18 +214,5 @@ def _divisible(holders: Sequence[Provider], name: str, amount: int) -> bool:
     return True
 
 
-def _order_matters(needs: Needs, own: list[str]) -> bool:
-    """Whether the scheduler's preference for near devices could change how many fit."""
-    groups = needs.extras.groups
-    if not needs.extra_totals.keys().isdisjoint(own):
-        return True
-    if needs.extras.isolate and sum(bool(group.suffix) for group in groups) > 1:
-        rivals = Counter(name for group in groups if group.suffix for name in group.resources)
-        if max(rivals.values()) > 1:
-            return True
-    return any(
-        one.resources.keys() & other.resources.keys()
-        and (one.resources, one.traits) != (other.resources, other.traits)
-        for one in groups
-        for other in groups
-    )
+def nodes_of(stock: Stock, amounts: Amounts) -> list[Provider]:
+    return list({each.uuid: each for name in amounts for each in stock.holders[name]}.values())

@@ -25,6 +25,7 @@ from moorage_reconciler.planning.demand import needs_of
 from moorage_reconciler.planning.explain_hosts import Roster
 from moorage_reconciler.planning.groups import Place, SpreadRule
 from moorage_reconciler.search.bits import Bits, members, union
+from moorage_reconciler.search.budget import Budget
 from moorage_reconciler.search.candidates import candidates_at
 from moorage_reconciler.search.explain_probe import Probe, lowest
 from moorage_reconciler.search.explain_words import counted, is_cpu_or_memory, is_device
@@ -133,6 +134,7 @@ class Evacuator:
     def _hosts_for(self, query: Query) -> Steps[Bits]:
         """Those that had room before any move, less those that have been found full since."""
         if (key := repr(query)) not in self._hopeful:
+            self._probe.budget = Budget()
             self._hopeful[key] = yield from self._probe.fitting(query, self._open)
         return self._hopeful[key]
 

@@ -36,7 +36,7 @@ class Tally:
             fits=fits,
             verdict=f"{fits:,} more fit{'s' * (fits == 1)}, on {with_room:,} of {hosts}."
             if fits
-            else f"No more fit on {hosts}.",
+            else f"No more fit, on any of {hosts}.",
             hosts=len(self.rooms),
             hosts_with_room=with_room,
             zones=zones,

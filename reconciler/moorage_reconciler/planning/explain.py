@@ -36,6 +36,7 @@ from moorage_reconciler.search.query import Query
 from moorage_reconciler.search.rules import why_wrong_traits
 from moorage_reconciler.search.solve import first_solution, solve
 
+_UNTOLD = plainly("groups_compete", "the groups do not all fit, and are too many to say which")
 _SHORTLIST = 100
 _HOSTS_REPAIRED = 3
 _DISABLED_HOSTS_TRIED = 50
@@ -85,7 +86,7 @@ class _Case:
         off = (slots.get(host.root) for host in roster.by_root.values() if host.disabled)
         disabled = unfit & union(1 << slot for slot in off if slot is not None)
         failures = [Failure(disabled, lambda _: DISABLED)]
-        failures += yield from failures_of(probe, query, unfit & ~disabled, roster.aggregate_name)
+        failures += yield from self._failures(unfit & ~disabled)
         gaps = yield from self._pour(failures)
         if fitting:
             idle = yield from roster.out_of_service(roots)
@@ -100,6 +101,14 @@ class _Case:
             notes.append("The request is too large to try every change to it.")
         named = [(probe.root(slot).name, lacks) for slot, lacks in misses.items()]
         return self._funnel.explanation(query_string(query), named, self._suggestions, notes)
+
+    def _failures(self, unfit: Bits) -> Steps[list[Failure]]:
+        """The verdict stands even if its reasons are too much work."""
+        probe, called = self._probe, self._roster.aggregate_name
+        try:
+            return (yield from failures_of(probe, self._query, unfit, called))
+        except TooMuchWork:
+            return [Failure(unfit, lambda _: _UNTOLD)]
 
     def _pour(self, failures: Sequence[Failure]) -> Steps[dict[int, float]]:
         """Count each host at its first failure, and give how far off it is there."""

@@ -1,17 +1,15 @@
 """The scheduler's filters in an operator's words. It stops at the first; these go on."""
 
-from moorage_reconciler.model.fleet import FleetView, Steps
+from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import Provider
 from moorage_reconciler.planning import filters
-from moorage_reconciler.planning.capacity_host import Gauge, Stock, slots_on
+from moorage_reconciler.planning.capacity_host import Gauge, Stock, nodes_of, slots_on
 from moorage_reconciler.planning.demand import Amounts, Needs
 from moorage_reconciler.planning.explain_hosts import DISABLED, Roster
 from moorage_reconciler.planning.explain_launch import Launch
-from moorage_reconciler.planning.filters import Ruling, Stage
 from moorage_reconciler.planning.fit_compute import DISK_GB
 from moorage_reconciler.planning.groups import Place
-from moorage_reconciler.planning.schedule_host import offer_of
 from moorage_reconciler.search import explain_lacks as lacks
 from moorage_reconciler.search.explain_lacks import Lack, plainly
 from moorage_reconciler.search.explain_words import amounts_in_words, counted, either
@@ -62,16 +60,11 @@ def wrong_traits(stock: Stock, needs: Needs) -> list[Lack]:
     return found + [lacks.forbidden_trait(name) for name in sorted(present)]
 
 
-def shortfalls(fleet: FleetView, gauge: Gauge, stock: Stock) -> Steps[list[Lack]]:
+def shortfalls(gauge: Gauge, stock: Stock) -> Steps[list[Lack]]:
     """What a host lacks in traits and room. Its barriers must have been lifted in `stock.host`."""
-    needs = gauge.needs
-    if found := wrong_traits(stock, needs) + _shortages(gauge, stock):
+    if found := wrong_traits(stock, gauge.needs) + _shortages(gauge, stock):
         return found
-    fits = yield from gauge.by_division(stock)
-    if fits is None:
-        answer = offer_of(fleet, stock.host, needs)
-        fits = not (isinstance(answer, Ruling) and answer.stage >= Stage.TRAITS)
-    return [] if fits else [_misfit(gauge, stock)]
+    return [] if (yield from gauge.takes_one(stock)) else [_misfit(gauge, stock)]
 
 
 def _shortages(gauge: Gauge, stock: Stock) -> list[Lack]:
@@ -109,7 +102,10 @@ def _misfit(gauge: Gauge, stock: Stock) -> Lack:
             relation = "with" if missing else "without"
             text = f"no free {either(group.resources)} {relation} trait {either(miss.names)}"
             return plainly("missing_trait" if missing else "forbidden_trait", text, 0.5)
-    if lack := _no_layout(gauge.choices(stock)[0], needs.numa_nodes, stock):
+    amounts = gauge.choices(stock)[0]
+    if not gauge.surely_holds(stock, amounts) and (
+        lack := _no_layout(amounts, needs.numa_nodes or 1, stock)
+    ):
         return lack
     if needs.extras.isolate:
         return lacks.NOT_ISOLATED
@@ -118,25 +114,19 @@ def _misfit(gauge: Gauge, stock: Stock) -> Lack:
     return lacks.COMPETING
 
 
-def _no_layout(amounts: Amounts, count: int | None, stock: Stock) -> Lack | None:
-    share = {name: amount // (count or 1) for name, amount in amounts.items()}
+def _no_layout(amounts: Amounts, count: int, stock: Stock) -> Lack | None:
+    share = {name: amount // count for name, amount in amounts.items()}
     if not share:
         return None
-    nodes = list({each.uuid: each for name in share for each in stock.holders[name]}.values())
+    nodes = nodes_of(stock, share)
     roomy = sum(bool(slots_on(node, share)) for node in nodes)
-    if roomy >= (count or 1):
+    if roomy >= count:
         return None
     for name, amount in share.items():
         if not any(each.inventories[name].allows(amount) for each in stock.holders[name]):
             lack = lacks.no_room(name, amount, nodes)
             if lack.reason in ("min_unit", "max_unit", "step_size"):
                 return lack
-    if not count:
-        return (
-            None
-            if stock.holders.keys() - share.keys() - {DISK_GB}
-            else lacks.no_room_together(share, nodes)
-        )
     if count == 1:
         return lacks.no_room_together(share, nodes)
     summary = f"fewer than {count} NUMA nodes have {amounts_in_words(share)} free (hw:numa_nodes)"

@@ -1,6 +1,6 @@
 """Why the scheduler finds no valid host for a flavor or an instance."""
 
-import heapq
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import get_args
@@ -15,7 +15,7 @@ from moorage_reconciler.planning import filters
 from moorage_reconciler.planning.capacity_host import Gauge
 from moorage_reconciler.planning.explain_filters import barriers, shortfalls
 from moorage_reconciler.planning.explain_flavor_edits import LaunchKnobs
-from moorage_reconciler.planning.explain_funnel import Funnel, Priced, distance
+from moorage_reconciler.planning.explain_funnel import MOST_MISSES, Funnel, Priced, distance
 from moorage_reconciler.planning.explain_hosts import Roster, enabled
 from moorage_reconciler.planning.explain_launch import Launch
 from moorage_reconciler.planning.explain_spelling import typos_in
@@ -35,6 +35,7 @@ from moorage_reconciler.search.explain_words import listed
 _HOSTS_BETWEEN_PAUSES = 8
 _NEAREST_TRIED = 3
 _RANK = {reason: rank for rank, reason in enumerate(get_args(Reason))}
+_IDLE = ("disabled", "stale")
 _REMEDIES = {
     "disabled": "enable host {}",
     "stale": "get the agent on {} to report again",
@@ -52,7 +53,7 @@ def explain_launch(probe: Probe, roster: Roster, launch: Launch) -> Steps[Explan
             continue
         found = barriers(roster, host, tree.root, launch)
         stock = gauge.stock(_opened(probe, host) if found else host)
-        if found := found + (yield from shortfalls(probe.fleet, gauge, stock)):
+        if found := found + (yield from shortfalls(gauge, stock)):
             found.sort(key=lambda lack: _RANK[lack.reason])
             misses.append((host, found))
         else:
@@ -67,8 +68,9 @@ def explain_launch(probe: Probe, roster: Roster, launch: Launch) -> Steps[Explan
     yield
     typos = yield from typos_in(probe.fleet, launch.needs.as_query())
     misses.sort(key=lambda miss: (distance(miss[1]), miss[0].name))
+    yield
     suggestions = yield from _suggestions(probe, roster, launch, misses)
-    named = [(host.name, found) for host, found in misses]
+    named = [(host.name, found) for host, found in misses[:MOST_MISSES]]
     notes = [*(f"In this fleet {each}" for each in typos), *notes]
     return funnel.explanation(launch.title, named, suggestions, notes)
 
@@ -85,15 +87,8 @@ def _suggestions(
     probe: Probe, roster: Roster, launch: Launch, misses: Sequence[Miss]
 ) -> Steps[list[Priced]]:
     """Changes to the launch are tried with the scheduler, on the nearest hosts of each kind."""
-    nearest: dict[tuple[str, ...], list[Host]] = {}
-    for host, found in misses:
-        alike = nearest.setdefault(tuple(lack.summary for lack in found), [])
-        alike += [host] if len(alike) < _NEAREST_TRIED else []
-    offers = _remedies(misses)
-    idle = {host.id for host, found in misses if {"disabled", "stale"} & {f.reason for f in found}}
-    ranked = {host.id: rank for rank, (host, _) in enumerate(misses)}
-    hosts = [host for alike in nearest.values() for host in alike if host.id not in idle]
-    hosts = heapq.nsmallest(4 * _NEAREST_TRIED, hosts, key=lambda host: ranked[host.id])
+    offers, hosts = _remedies(misses), _nearest_of_each_kind(misses)
+    yield
     knobs = LaunchKnobs(launch, probe.columns)
 
     def taker(among: Sequence[Host], turns: Turns) -> Steps[Host | None]:
@@ -116,6 +111,17 @@ def _suggestions(
     for host in () if offers else hosts[:_NEAREST_TRIED]:
         yield from offer((yield from several_turns(knobs.all(), partial(fits, [host]))))
     return offers
+
+
+def _nearest_of_each_kind(misses: Sequence[Miss]) -> list[Host]:
+    """Hosts that lack the same things are of one kind. No change to a launch revives a host."""
+    hosts: list[Host] = []
+    kinds: Counter[tuple[str, ...]] = Counter()
+    for host, found in misses:
+        kinds[kind := tuple([lack.summary for lack in found])] += 1
+        if kinds[kind] <= _NEAREST_TRIED and all(f.reason not in _IDLE for f in found):
+            hosts.append(host)
+    return hosts[: 4 * _NEAREST_TRIED]
 
 
 def _remedies(misses: Sequence[Miss]) -> list[Priced]:

@@ -25,7 +25,7 @@ class LaunchKnobs:
         request, nodes = launch.request, launch.needs.numa_nodes or 1
         flavor = request.flavor
         steps = [nodes * mb for mb in _PAGE_SIZES_MB if "hw:mem_page_size" in flavor.extra_specs]
-        self._size("vcpus", "{} vCPUs", units_of(columns, VCPU) | {(1, nodes)})
+        self._size("vcpus", "{} vCPU{s}", units_of(columns, VCPU) | {(1, nodes)})
         self._size(
             "ram_mb", "{} MB", units_of(columns, MEMORY_MB) | {(1, n) for n in (nodes, *steps)}
         )
@@ -80,7 +80,8 @@ class LaunchKnobs:
         if asked := getattr(self._launch.request.flavor, field):
 
             def words(value: int) -> str:
-                return f"use a flavor with {unit.format(max(least, value))} instead of {asked}"
+                amount = unit.format(value := max(least, value), s="s" * (value != 1))
+                return f"use a flavor with {amount} instead of {asked}"
 
             def edit(launch: Launch, value: int) -> Launch:
                 flavor = replace(launch.request.flavor, **{field: max(least, value)})

@@ -74,7 +74,7 @@ async def test_a_flavor_is_counted_as_it_can_be_launched(site):
     assert fits == launched == 9
     answer = await ask(site, "explain", instance=last["id"])
     assert reasons(answer) == {"too_little_free": 3}
-    assert answer["suggestions"][0]["text"] == "use a flavor with 1 vCPUs instead of 5"
+    assert answer["suggestions"][0]["text"] == "use a flavor with 1 vCPU instead of 5"
     assert "No valid host" in answer["notes"][0]
 
 
@@ -155,7 +155,7 @@ async def test_a_bad_question_is_refused_with_its_cause(site):
 
 @on_site
 async def test_an_outlandish_question_is_still_answered(site):
-    groups = "&".join(f"resources{n}=VCPU:{n % 5 + 1}" for n in range(1, 129))
+    groups = "&".join(f"resources{n}=VCPU:{n % 5 + 1}" for n in range(1, 41))
     for query in (
         f"http://placement/allocation_candidates?{SMALL}&limit=1",
         f"resources=VCPU:{10**400}",

@@ -45,4 +45,5 @@ def query_from(text: str) -> Query:
         problem = str(fault).partition("\n")[0].partition(" does not match any of the regexes")[0]
         if "does not match any of the regexes" in str(fault):
             problem += " is not a parameter of allocation_candidates"
+        problem = problem.removeprefix("Invalid query string parameters: ")
     raise Invalid(f"the query is not valid: {problem}", fields=[FieldProblem("query", problem)])
