@@ -3,20 +3,18 @@
 import contextlib
 import ctypes
 import importlib
-import sys
 
 from moorage_agent.gaps import Unreadable
+from moorage_common.extras import leave_out_extras
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h. Other C libraries lack these calls, and need neither.
-_UNUSED_EXTRAS = ("httpx._main", "rich", "trio", "anyio", "zstandard", "brotli", "h2")
 
 _libc = ctypes.CDLL(None)
 
 
 def stay_small(with_libvirt: bool) -> None:
-    """Call before importing httpx and structlog, which load every extra that they can find."""
-    for module in _UNUSED_EXTRAS:
-        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    """Call before importing the rest of the agent."""
+    leave_out_extras("anyio")
     if hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_ARENA_MAX, 1)  # Or each thread keeps a heap that cannot be trimmed.
     if with_libvirt:

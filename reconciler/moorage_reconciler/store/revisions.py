@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, insert, inspect, text
 
 from moorage_common.errors import MoorageError
+from moorage_reconciler.store import schema
 
 HEAD = "0001"
 """Revisions count up. Naming the newest here spares most starts from importing Alembic."""
@@ -36,9 +37,23 @@ def check_usable(connection: Connection, shown: str) -> str | None:
 
 
 def upgrade(connection: Connection, shown: str, to: str = HEAD) -> None:
-    """Migrate inside the connection's transaction."""
-    if check_usable(connection, shown) == to:
-        return
+    """Bring it to a revision, inside the connection's transaction."""
+    found = check_usable(connection, shown)
+    if found is None and to == HEAD:
+        _create(connection)
+    elif found != to:
+        migrate(connection, to)
+
+
+def _create(connection: Connection) -> None:
+    """What the migrations would give, without the 12 MB that Alembic would keep."""
+    schema.metadata.create_all(connection)
+    connection.execute(insert(schema.lease).values(epoch=0, holder="", beat=0))
+    connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)"))
+    connection.execute(text("INSERT INTO alembic_version VALUES (:head)"), {"head": HEAD})
+
+
+def migrate(connection: Connection, to: str) -> None:
     from alembic import command
     from alembic.config import Config
 

@@ -6,7 +6,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from moorage_reconciler.store import lease, schema
+from moorage_reconciler.store import lease, revisions, schema
 from moorage_reconciler.store.base import Batch, LogRow, StoreError, Superseded
 from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.revisions import WrongSchema
@@ -22,7 +22,11 @@ def opened(url):
 
 def test_the_migrations_give_the_declared_schema(database_url):
     with opened(database_url) as store, store.transaction() as connection:
+        schema.metadata.drop_all(connection)
+        connection.exec_driver_sql("DROP TABLE alembic_version")
+        revisions.migrate(connection, "head")
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+        assert revisions.revision_of(connection) == revisions.HEAD
 
 
 def test_records_outlive_the_process_and_text_stays_text(database_url):

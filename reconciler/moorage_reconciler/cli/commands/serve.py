@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from moorage_common.extras import leave_out_extras
 from moorage_common.local import default_state_dir
 from moorage_reconciler.cli.options import Config, Database, Listen, StateDir, examples, new_app
 
@@ -43,6 +44,7 @@ def serve(
     ] = False,
 ) -> None:
     """Run the reconciler: the ledger, the Placement API, and periodic healing."""
+    leave_out_extras()
     from moorage_common.logs import configure_logging
     from moorage_reconciler.app import server
     from moorage_reconciler.app.config import TlsConfig
