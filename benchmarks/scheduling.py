@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import contextlib
 import itertools
+import json
 import re
 import sys
 import tempfile
@@ -75,14 +76,21 @@ async def burst(target: Target, flavors: Sequence[str], count: int, clients: int
     )
     requests = [http_request("POST", INSTANCES, body) for body in bodies]
 
+    answers: list[bytes] = []
+
     async def post(connection: Connection, request: bytes) -> None:
         status, answer = await connection.send(request)
         require(status == 202, f"a request was refused: {answer[:300]!r}")
+        answers.append(answer)
 
     with contextlib.closing(Connection(target)) as connection:
         wanted = await decisions(connection) + count
         started = time.perf_counter()
         await fan_out(target, requests, post, clients)
+        # A scrape costs as much as dozens of decisions, so it only confirms that the end has come.
+        last = f"{INSTANCES}/{json.loads(answers[-1])['id']}"
+        while not ("host" in (view := await connection.call("GET", last)) or view["fault"]):
+            await asyncio.sleep(0.02)
         while await decisions(connection) < wanted:
             await asyncio.sleep(0.1)
         return time.perf_counter() - started

@@ -74,8 +74,10 @@ class Scheduler:
         if config.signed_weights != self._ranking.weights:
             self._ranking = Ranking(fleet, config.signed_weights)
         self._ranking.forgive(self._ledger.clock() - parse_duration(config.failure_memory))
-        while self._pending:
+        while True:
             await self._ledger.run(self._ranking.refresh(fleet))
+            if not self._pending:
+                return
             await self._round(list(islice(self._pending, _MOST_IN_A_ROUND)))
 
     def move_on(self, draft: Draft, instance: Instance, fault: Fault) -> None:

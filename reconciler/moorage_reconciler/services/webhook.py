@@ -3,8 +3,8 @@
 import asyncio
 import functools
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
-import httpx
 import msgspec
 import structlog
 
@@ -14,6 +14,9 @@ from moorage_reconciler.model.instance import NOTICES, Notice
 from moorage_reconciler.model.table import Changes
 from moorage_reconciler.services.instance_views import fault_view, moment
 from moorage_reconciler.services.launch_context import LaunchContext
+
+if TYPE_CHECKING:  # Only a reconciler with a webhook pays for importing it.
+    import httpx
 
 _TIMEOUT_SECONDS = 10.0
 _GIVE_UP_SECONDS = 3600.0
@@ -54,6 +57,8 @@ class Announcer:
         return await self._post_all(url, due) if url and due else True
 
     async def _post_all(self, url: str, notices: Sequence[Notice]) -> bool:
+        import httpx
+
         complete = True
         async with httpx.AsyncClient(timeout=_TIMEOUT_SECONDS, trust_env=False) as http:
             for start in range(0, len(notices), _MOST_AT_ONCE):
@@ -82,8 +87,10 @@ class Announcer:
             self._wanted.set()
 
 
-async def _post(http: httpx.AsyncClient, url: str, notice: Notice) -> str | None:
+async def _post(http: "httpx.AsyncClient", url: str, notice: Notice) -> str | None:
     """What went wrong, without the URL, which may hold a secret."""
+    import httpx
+
     instance = notice.instance
     body = Notification(
         notice.id,
