@@ -1,5 +1,9 @@
 import json
 
+import pytest
+from openstack.connection import Connection
+from openstack.exceptions import ConflictException
+
 from tests.support.ledgers import uuid_of
 from tests.support.server import Server, run
 
@@ -34,3 +38,21 @@ def test_the_openstack_client_keeps_the_books_with_a_token(tmp_path):
         assert usage == [{"resource_class": "VCPU", "usage": 6}]
         stranger = openstack(server, "resource provider list", token="wrong")
         assert "the token is not valid" in stranger.stderr
+
+
+@pytest.mark.filterwarnings("ignore:Support for InfluxDB")
+def test_openstacksdk_discovers_the_version_and_manages_a_provider(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with Server(tmp_path, auth="token") as server:
+        auth = {"endpoint": f"{server.url}/placement", "token": server.token}
+        placement = Connection(auth_type="admin_token", auth=auth).placement
+        assert placement.get_endpoint_data().max_microversion == (1, 39)
+        host = placement.create_resource_provider(name="host", id=HOST)
+        child = placement.create_resource_provider(name="gpu", parent_provider_id=HOST)
+        assert placement.get_resource_provider(child.id).root_provider_id == HOST
+        placement.create_resource_provider_inventory(
+            child, "PGPU", resource_provider_generation=0, total=2
+        )
+        assert [each.id for each in placement.resource_providers(resources="PGPU:2")] == [child.id]
+        with pytest.raises(ConflictException, match="It has child resource providers"):
+            placement.delete_resource_provider(host)
