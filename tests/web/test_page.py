@@ -13,8 +13,8 @@ from tests.support.demo import running_demo
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
 expect.set_options(timeout=60_000)
 
-HOSTILE = "<script>alert(1)</script>"
-HOSTILE_GUEST = '"><img src=x onerror=alert(2)>&#?'
+HOSTILE = "<script>"
+HOSTILE_GUEST = '"><script>alert(1)</script><img src=x onerror=alert(2)>'
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +28,7 @@ def demo(tmp_path_factory):
 
     with running_demo(tmp_path_factory.mktemp("demo")) as running:
         asyncio.run(join())
+        running.http.patch(f"/v1/hosts/{HOSTILE}", json={"disabled": True}).raise_for_status()
         yield running
 
 
@@ -139,7 +140,7 @@ def test_the_journal_shows_before_and_after(page, demo):
     main = open_view(page, demo, "Journal")
     page.get_by_label("Host").fill("sim-b4")
     page.keyboard.press("Enter")
-    expect(main.locator("details")).to_have_count(2)
+    expect(main.locator("details")).to_have_count(1)
     memory = main.locator("details[open] tr", has_text="MEMORY_MB").first
     expect(memory.locator("del")).not_to_contain_text("reserved 65,536")
     expect(memory.locator("ins")).to_contain_text("reserved 65,536")
