@@ -53,7 +53,7 @@ groups:
           and time() - process_start_time_seconds > 3600
         labels: {severity: warning}
         annotations:
-          summary: No heal run has finished for an hour.
+          summary: No heal run has gone well for an hour.
           runbook: docs/monitoring.md#mooragehealstalled
       - alert: MoorageDriftRemains
         expr: moorage_heal_findings > 0

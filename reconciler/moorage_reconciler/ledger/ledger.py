@@ -110,9 +110,12 @@ class Ledger:
             future.set_exception(Unavailable(self._trouble, retry_after=1))
         return future
 
-    async def run(self, steps: Steps[T]) -> T:
-        """Drive a long read, letting other requests and commits pass."""
-        resumed = time.perf_counter()
+    async def run(self, steps: Steps[T], *, rest: float = 0.0) -> T:
+        """Drive a long read, letting other requests and commits pass.
+
+        Work that nobody waits on can also `rest` for some seconds whenever others have written.
+        """
+        commits, resumed = self.commits, time.perf_counter()
         while True:
             try:
                 next(steps)
@@ -121,6 +124,9 @@ class Ledger:
                 return result
             if time.perf_counter() - resumed > _LONGEST_SLICE_SECONDS:
                 await self.pause()
+                if rest and self.commits != commits:
+                    commits = self.commits
+                    await asyncio.sleep(rest)
                 resumed = time.perf_counter()
 
     async def pause(self) -> None:
