@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from http import HTTPStatus
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -49,6 +50,13 @@ class _GuardedProtocol(HttpToolsProtocol):
             self._head_bytes += len(data)
             if self._head_bytes > LONGEST_HEAD:
                 self.send_400_response("")
+
+    def on_headers_complete(self) -> None:
+        """A head that came in one read has not been counted."""
+        if (size := sum(map(len, chain.from_iterable(self.headers)))) > LONGEST_HEAD:
+            self._head_bytes = size
+            raise ValueError(size)  # The parser turns this into `send_400_response`.
+        super().on_headers_complete()
 
     def shutdown(self) -> None:
         super().shutdown()

@@ -27,6 +27,7 @@ class Cohorts:
         self._columns = columns
         self._demand = demand
         self._hopeful: Bits = 0
+        self._marked_with_any: dict[tuple[Mark, frozenset[str]], Places] = {}
         self._distinctions: dict[int, list[Bits]] = {}
         """By place: two sites are alike if each of these sets has both of them or neither."""
 
@@ -105,11 +106,19 @@ class Cohorts:
 
     def _meeting(self, mark: Mark, condition: Condition, place: int, sites: Bits) -> Bits:
         for any_of in condition.required:
-            sites &= self._with_any(mark, any_of, place)
+            if not (sites := sites & self._with_any(mark, any_of, place)):
+                return 0
         return sites & ~self._with_any(mark, condition.forbidden, place)
 
-    def _with_any(self, mark: Mark, names: Iterable[str], place: int) -> Bits:
-        return union(self._columns.marked(mark, name).get(place, 0) for name in names)
+    def _with_any(self, mark: Mark, names: frozenset[str], place: int) -> Bits:
+        """Worked out for all places at once, since a tree may have thousands."""
+        places = self._marked_with_any.get((mark, names))
+        if places is None:
+            places = self._marked_with_any[mark, names] = {}
+            for name in names:
+                for each, sites in self._columns.marked(mark, name).items():
+                    places[each] = places.get(each, 0) | sites
+        return places.get(place, 0)
 
     def _with_enough(self, need: Need, count: int, places: Places) -> Bits:
         """The sites that can meet a need `count` times over."""

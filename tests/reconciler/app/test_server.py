@@ -128,9 +128,10 @@ def server(tmp_path_factory):
     [
         (b"GET /" + b"x" * 70_000 + b" HTTP/1.1\r\n\r\n", 414),
         (b"GET / HTTP/1.1\r\nX-Long: " + b"x" * 1_000_000, 431),
+        (b"GET / HTTP/1.1\r\nX-Long: " + b"x" * 140_000 + b"\r\n\r\n", 431),
         (b"\x16\x03\x01 not HTTP", 400),
     ],
-    ids=["url", "headers", "garbage"],
+    ids=["url", "headers", "whole headers", "garbage"],
 )
 def test_an_oversized_or_broken_head_gets_an_error_in_placements_format(server, head, status):
     with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:

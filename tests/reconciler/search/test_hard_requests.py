@@ -12,6 +12,7 @@ from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.model.provider import PROVIDERS, Inventory
 from moorage_reconciler.search.budget import Budget, TooMuchWork
 from moorage_reconciler.search.candidates import candidates_at, search
+from moorage_reconciler.search.columns import Columns
 from moorage_reconciler.search.demand import Need
 from moorage_reconciler.search.query import Condition, Group, Query
 from moorage_reconciler.search.rules import Miss, Rule, why_unfit
@@ -45,6 +46,15 @@ def test_six_gpu_groups_are_spread_over_all_of_a_hundred_hosts():
     answer = finish(search(fleet, Query(groups("PGPU", [1] * 6), limit=1000), Budget(1000)))
     roots = Counter(fleet.get(PROVIDERS, each.mappings["_0"][0]).root for each in answer)
     assert list(roots.values()) == [10] * 100
+
+
+def test_a_long_filter_is_not_looked_up_again_for_each_provider_of_a_wide_tree(monkeypatch):
+    looked_up, marked = [], Columns.marked
+    monkeypatch.setattr(Columns, "marked", lambda *given: looked_up.append(1) or marked(*given))
+    barred = Condition(forbidden=frozenset(map(str, range(100))))
+    query = Query((Group("", {"PGPU": 1}, aggregates=barred),))
+    assert count(host("wide", 100, PGPU=1), query, 10_000) == 100
+    assert len(looked_up) < 1000
 
 
 def test_a_limit_is_not_filled_with_one_kind_of_host():

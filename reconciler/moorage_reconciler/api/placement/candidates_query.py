@@ -41,7 +41,7 @@ def read_query(given: Parameters, version: int) -> Query:
             'The "group_policy" parameter is required when specifying more than one '
             '"resources{N}" parameter.',
         )
-    _check_size(groups)
+    _check_size(groups, len(set(same_subtree)))
     nested = version >= versions.NESTED_CANDIDATES
     isolate = policy == "isolate"
     return Query(tuple(groups.values()), isolate, same_subtree, root_traits, nested, limit)
@@ -181,7 +181,10 @@ def _check_no_conflicts(groups: Mapping[str, Group]) -> None:
         raise Fault(400, f"{problem}: {', '.join(sorted(conflicts))}")
 
 
-def _check_size(groups: Mapping[str, Group]) -> None:
+def _check_size(groups: Mapping[str, Group], subtrees: int) -> None:
+    if subtrees > MAX_GROUPS:
+        problem = f"The query has {subtrees} same_subtree rules, and the limit is {MAX_GROUPS}."
+        raise Fault(400, problem, faults.QUERY_BAD_VALUE)
     if len(groups) > MAX_GROUPS:
         problem = f"The query has {len(groups)} request groups, and the limit is {MAX_GROUPS}."
         raise Fault(400, problem, faults.QUERY_BAD_VALUE)

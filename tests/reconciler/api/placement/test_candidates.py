@@ -110,10 +110,15 @@ def test_huge_numbers_are_just_numbers(given, ask):
     [
         ("&".join(f"resources{n + 1}=VCPU:1" for n in range(129)), "129 request groups"),
         ("resources=" + ",".join(f"C{n}:1" for n in range(129)), "129 classes"),
+        (
+            "&".join(f"resources{n + 1}=VCPU:1" for n in range(20))
+            + "".join(f"&same_subtree={n % 10 + 1},{n // 10 + 6}" for n in range(150)),
+            "same_subtree rules, and the limit is 128",
+        ),
         ("resources=VCPU:1&limit=x&limit=1", "limit must be a number"),
         ("&".join(f"resources{n + 1}=VCPU:1" for n in range(100)), "more than 5,000 candidates"),
     ],
-    ids=["groups", "classes", "limit", "candidates"],
+    ids=["groups", "classes", "subtrees", "limit", "candidates"],
 )
 def test_a_request_beyond_a_limit_is_told_which(given, ask, text, cause):
     given(a := provider("a", VCPU=100), provider("a0", a, VCPU=100))
