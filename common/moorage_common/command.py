@@ -15,6 +15,9 @@ def run_command(program: str, command: Callable[[], object]) -> None:
         sys.exit(130)
     except MoorageError as error:
         sys.exit(f"{program}: {error}")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or the flush at exit complains too.
+        sys.exit(141)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         sys.exit(f"{program}: {where}{error.strerror or error}")

@@ -1,1 +1,1 @@
-"""One module for each command that `cli.main` lists."""
+"""One module for each command that `cli.program` lists."""
