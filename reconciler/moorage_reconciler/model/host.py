@@ -1,11 +1,12 @@
 """Hosts: the provider trees that an agent manages."""
 
 import uuid
+from collections.abc import Collection, Container
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from moorage_common.wire.tree import HostTree, Topology, WantedProvider
+from moorage_common.wire.tree import HostTree, Topology, WantedInventory, WantedProvider
 from moorage_reconciler.model.provider import Inventory, Provider, shared
 from moorage_reconciler.model.table import Index, Record, Table
 
@@ -13,6 +14,16 @@ _NAMESPACE = uuid.UUID("5b0e7d0c-6f0b-4c55-9d0b-2f1c3a8e6b41")
 
 DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
 TOPOLOGY_LEVELS = ("rack", "zone", "power")
+
+
+class ShelvedEdits(Record, frozen=True):
+    """What operators had set on a provider, or on inventories, that discovery no longer reports."""
+
+    inventories: dict[str, Inventory] = {}
+    discovered: dict[str, WantedInventory] = {}
+    """Those of `inventories` that were discovery's, as it last reported them."""
+    traits: frozenset[str] = frozenset()
+    aggregates: tuple[str, ...] = ()
 
 
 class Host(Record, frozen=True):
@@ -42,9 +53,19 @@ class Host(Record, frozen=True):
     """
     closed: dict[str, dict[str, Inventory]] = {}
     """The inventories that are fully reserved to keep claims off, as they were before."""
+    shelved: dict[str, ShelvedEdits] = {}
+    """By provider key and hardware, until that comes back."""
     topology: Topology = Topology()
     """In effect: the agent's, but for `overrides`."""
     overrides: Topology = Topology()
+
+    def lost_classes(self, uuid: str) -> Collection[str]:
+        """What this provider no longer has, though it is still allocated."""
+        return self.vanished[uuid].inventories if uuid in self.vanished else ()
+
+    def displaced(self, tree: Container[str]) -> list[str]:
+        """Its providers that someone has deleted, or moved out of this, its tree."""
+        return [uuid for uuid in (*self.providers.values(), *self.vanished) if uuid not in tree]
 
     def opened(self, provider: Provider) -> Provider:
         """The provider as it would be if it were neither disabled nor vanished."""

@@ -17,6 +17,7 @@ from moorage_reconciler.planning.fit_compute import (
     VCPU,
     Compute,
     is_compute,
+    is_memory,
 )
 from moorage_reconciler.planning.fit_devices import Devices
 from moorage_reconciler.planning.fit_packing import Demands, Pair, Room, amounts_of, as_rows, place
@@ -50,7 +51,13 @@ class Fitter:
             for each in host.tree.providers
             if (uuid := host.providers[each.key]) in providers
         }
-        self._compute = Compute(self._wanted, providers)
+        lost = {
+            (uuid, name): each.numa_node
+            for uuid, each in host.vanished.items()
+            for name in each.inventories
+            if is_memory(name) and uuid in providers and name in providers[uuid].inventories
+        }
+        self._compute = Compute(self._wanted, providers, lost)
         self._devices = Devices(self._wanted, host.vanished, providers)
         disk = host.pool or host.root
         offered = disk in providers and DISK_GB in providers[disk].inventories
@@ -60,7 +67,7 @@ class Fitter:
             for name, suppliers in self._compute.suppliers.items()
             if is_compute(name)
             for uuid in suppliers
-        ).union(self._devices.pairs)
+        ).union(self._devices.pairs, lost)
 
     def is_right(self, domain: Domain, held: Sequence[Allocation]) -> bool:
         """Whether all is placed and a repair would change nothing. The usual case is quick."""
@@ -79,6 +86,8 @@ class Fitter:
         for name, amount in self._drop_unmeetable(demands).items():
             if not any((uuid, name) in has for uuid in self._host.vanished):
                 unplaced.append(f"it uses {amount} {name}, which {self._host.name} does not offer")
+            if is_memory(name):
+                judged = frozenset(pair for pair in judged if pair[1] != name)
             if name in CPU_CLASSES:
                 # Its vCPUs run somewhere, so the CPUs that it holds of the other class stay.
                 demands = {want: n for want, n in demands.items() if want[0] not in CPU_CLASSES}

@@ -6,15 +6,19 @@ from functools import cached_property
 from moorage_common.wire.domain import Domain
 from moorage_common.wire.tree import WantedProvider, hugepage_class
 from moorage_reconciler.model.provider import Provider
-from moorage_reconciler.planning.fit_packing import Demands, Want
+from moorage_reconciler.planning.fit_packing import Demands, Pair, Want
 
 VCPU, PCPU, MEMORY_MB, DISK_GB = "VCPU", "PCPU", "MEMORY_MB", "DISK_GB"
 CPU_CLASSES = (VCPU, PCPU)
 HUGEPAGES_PREFIX = "CUSTOM_HUGEPAGES_"
 
 
+def is_memory(name: str) -> bool:
+    return name == MEMORY_MB or name.startswith(HUGEPAGES_PREFIX)
+
+
 def is_compute(name: str) -> bool:
-    return name in (VCPU, PCPU, MEMORY_MB) or name.startswith(HUGEPAGES_PREFIX)
+    return name in CPU_CLASSES or is_memory(name)
 
 
 def is_device(wanted: WantedProvider) -> bool:
@@ -22,11 +26,18 @@ def is_device(wanted: WantedProvider) -> bool:
 
 
 class Compute:
-    """The root and the NUMA nodes of one host. A demand with no providers cannot be met."""
+    """The root and the NUMA nodes of one host. A demand with no providers cannot be met.
+
+    `emptied` has the memory that a node has lost while it was allocated, with the node's number.
+    """
 
     def __init__(
-        self, wanted: Mapping[str, WantedProvider], providers: Mapping[str, Provider]
+        self,
+        wanted: Mapping[str, WantedProvider],
+        providers: Mapping[str, Provider],
+        emptied: Mapping[Pair, int | None],
     ) -> None:
+        self._emptied = emptied
         self._wanted = {uuid: each for uuid, each in wanted.items() if not is_device(each)}
         self._pins: dict[tuple[int, ...], Want] = {}
         self.suppliers: dict[str, tuple[str, ...]] = {}
@@ -60,9 +71,13 @@ class Compute:
         return demands
 
     def _bound(self, name: str, nodes: tuple[int, ...]) -> Want:
-        # Memory bound to a node that offers none is still counted, on the nodes that do.
+        # Memory bound to a node that never offered any is still counted, on the nodes that do.
         anywhere = self.suppliers.get(name, ())
         bound = [uuid for uuid in anywhere if self._wanted[uuid].numa_node in nodes]
+        if not bound:
+            bound = [
+                u for (u, lost), node in self._emptied.items() if lost == name and node in nodes
+            ]
         return name, tuple(bound) or anywhere
 
     def _pinned(self, cpus: tuple[int, ...]) -> Want | None:

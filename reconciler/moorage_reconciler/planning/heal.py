@@ -24,6 +24,7 @@ from moorage_reconciler.planning.findings import (
 from moorage_reconciler.planning.fit import Fitter
 from moorage_reconciler.planning.heal_case import DarkHost, HealPolicy, Memory, Situation, gather
 from moorage_reconciler.planning.heal_guest import judge_guest, providers_of
+from moorage_reconciler.planning.reshape_tree import own_providers
 
 _CHEAP_RECORDS_PER_STEP = 500
 _ROOM_IS_FREED_FIRST = {"release": 0, "trim": 1, "adopt": 3}
@@ -98,7 +99,9 @@ def host_findings(plan: HealPlan, fleet: Fleet) -> Steps[list[Finding]]:
         found += heal_hosts.evidence_gaps(host, seen, situation.now)
         if seen and not seen.is_stale(situation.now):
             found += heal_hosts.shared_devices(host, seen, situation)
-        providers = [each for each in providers_of(host, fleet).values() if each.uuid not in pools]
+        own = providers_of(host, fleet)
+        found += heal_hosts.displaced_providers(host, own)
+        providers = [each for each in own.values() if each.uuid not in pools]
         if plan.scope.consumer:
             providers = _held_by(plan.scope.consumer, providers, fleet)
         found += heal_hosts.over_capacity(host, providers)
@@ -161,10 +164,10 @@ def _suspects(plan: HealPlan, progress: Callable[[int, int], None]) -> Steps[tup
             suspects.update(dict.fromkeys(_not_plainly_right(host, situation)))
         progress(len(listed) - len(suspects), max(len(claims), len(listed)))
         yield
-    tree = situation.fleet.tree(plan.hosts[0].root) if scope.host and plan.hosts else None
+    within = own_providers(situation.fleet, plan.hosts[0]) if scope.host else None
     for count, claim in enumerate(claims):
         if claim.uuid not in listed and (
-            tree is None or any(row.provider in tree.providers for row in claim.allocations)
+            within is None or any(row.provider in within for row in claim.allocations)
         ):
             listed.add(claim.uuid)
             suspects[claim.uuid] = None

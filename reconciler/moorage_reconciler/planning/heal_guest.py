@@ -25,6 +25,8 @@ NOBODY = "00000000-0000-0000-0000-000000000000"
 def judge_guest(uuid: str, situation: Situation) -> Finding | None:
     """None if all is well, or if only a host that cannot be heard could tell."""
     guest = gather(uuid, situation)
+    if any(_is_tampered_with(site.host, situation.fleet) for site in guest.sites):
+        return None
     if why := rules.why_foreign(guest, situation) or _why_unmanaged(guest, situation):
         return _harmless(guest.finding("foreign", f"{why}, so it is left alone"))
     if not rules.why_defined(guest):
@@ -48,6 +50,12 @@ def providers_of(host: Host, fleet: FleetView) -> Mapping[str, Provider]:
     providers = tree.providers if tree else {}
     pool = fleet.get(PROVIDERS, host.pool) if host.pool else None
     return providers | {pool.uuid: pool} if pool else providers
+
+
+def _is_tampered_with(host: Host, fleet: FleetView) -> bool:
+    """Until its next report puts the tree back, a guest would be booked on the wrong providers."""
+    tree = fleet.tree(host.root)
+    return tree is None or bool(host.displaced(tree.providers))
 
 
 def _why_unmanaged(guest: Guest, situation: Situation) -> str | None:

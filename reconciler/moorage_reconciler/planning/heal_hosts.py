@@ -10,6 +10,7 @@ from moorage_reconciler.model.provider import Provider
 from moorage_reconciler.planning.findings import Finding
 from moorage_reconciler.planning.heal_case import Situation
 
+_GUESTS_UNKNOWN = "guests are unknown on this host: "
 _SOURCES_THAT_HEAL_NEEDS = frozenset(["domains", "cpu", "memory", "pci"])
 
 
@@ -33,11 +34,23 @@ def evidence_gaps(host: Host, seen: HostEvidence | None, now: float) -> Iterator
     for source, causes in seen.incomplete.items():
         gap = f"{host.name} could not read its {source} completely ({'; '.join(causes[:3])})"
         if source == "domains":
-            gap += "; guests that it did not list are unknown, so nothing is released there"
+            why = "; ".join(each.removeprefix(_GUESTS_UNKNOWN) for each in causes[:3])
+            gap = (
+                f"{host.name} could not list all its domains ({why}), so nothing is released there"
+            )
         needed = source in _SOURCES_THAT_HEAL_NEEDS
         yield Finding(
             "incomplete_host", gap, standing="incomplete" if needed else "ok", hosts=hosts
         )
+
+
+def displaced_providers(host: Host, tree: Mapping[str, Provider]) -> Iterator[Finding]:
+    if host.displaced(tree):
+        reason = (
+            f"a provider of {host.name} was deleted or moved to another tree, so its guests are "
+            "not judged until its next report puts that back"
+        )
+        yield Finding("incomplete_host", reason, standing="incomplete", hosts={host.id: host.name})
 
 
 def over_capacity(host: Host, providers: Iterable[Provider]) -> Iterator[Finding]:

@@ -78,9 +78,12 @@ def why_maybe_on_dark_host(guest: Guest, situation: Situation) -> str | None:
     since, name = situation.last_to_go_dark
     if since < _last_accounted_for(guest) - situation.policy.grace:
         return None
+    lapse = "has stopped listing its domains"
+    if since <= situation.memory.started_at:
+        lapse = "has not listed its domains since the reconciler started"
     return (
-        f"it may have moved to {name}, which has stopped listing its domains "
-        "(--grace 0s overrides this)"
+        f"it may have moved to {name}, which {lapse}; bring that host back, run `moorage hosts "
+        f"retire {name}` if it is gone, or heal with --grace 0s if the guest is gone"
     )
 
 

@@ -1,7 +1,7 @@
 """Planning a reshape: from a host as the ledger has it to the host that its agent reports."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -20,12 +20,20 @@ from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import DISABLED_TRAIT, Host, aggregate_uuid, pool_uuid
 from moorage_reconciler.model.plan import ConsumerEdit, Plan, ProviderEdit
 from moorage_reconciler.model.provider import PROVIDERS, PROVIDERS_BY_NAME, Provider
-from moorage_reconciler.planning.fit_compute import DISK_GB, PCPU, VCPU, is_compute, is_device
+from moorage_reconciler.planning.fit_compute import (
+    DISK_GB,
+    PCPU,
+    VCPU,
+    is_compute,
+    is_device,
+    is_memory,
+)
 from moorage_reconciler.planning.fit_packing import Pair, amounts_of
 from moorage_reconciler.planning.reshape_carry import Blocked, tree_to_apply
 from moorage_reconciler.planning.reshape_check import without_unknown_traits
 from moorage_reconciler.planning.reshape_merge import merge_aggregates
 from moorage_reconciler.planning.reshape_moves import Moves, move_allocations
+from moorage_reconciler.planning.reshape_parts import NAME, holding_back, parts_of
 from moorage_reconciler.planning.reshape_pool import is_abandoned, pool_provider
 from moorage_reconciler.planning.reshape_tree import Regrowth, cpus_of, unused_uuid
 
@@ -55,14 +63,19 @@ def plan_report(
 ) -> Reshape:
     """As much of a report as can be applied. `blocked` on the host says why the rest cannot."""
     known = without_unknown_traits(reported)
+
+    def attempt(held: Collection[str]) -> Reshape:
+        wanted = holding_back(host.tree, known, held) if held else known
+        tree = tree_to_apply(host.tree, wanted, incomplete)
+        goal = replace(host, name=host.name if NAME in held else name, tree=tree, blocked=None)
+        return plan_reshape(fleet, host, goal, domains)
+
     try:
-        tree = tree_to_apply(host.tree, known, incomplete)
-        goal = replace(host, name=name, tree=tree, blocked=None)
-        done = plan_reshape(fleet, host, goal, domains)
+        done = attempt(())
     except Blocked as blocked:
-        goal = replace(host, name=name, tree=_despite_block(host.tree, known, incomplete))
-        done = _best_effort(fleet, host, goal, domains)
-        done = replace(done, host=replace(done.host, blocked=str(blocked)))
+        best, causes = _all_but_the_blocked(attempt, parts_of(host.tree, known))
+        done = best or Reshape(Plan(), host)
+        done = replace(done, host=replace(done.host, blocked="; ".join(causes) or str(blocked)))
     unapplied = None if reported == done.host.tree else reported
     return replace(done, host=replace(done.host, reported=unapplied))
 
@@ -94,7 +107,7 @@ def plan_reshape(fleet: FleetView, old: Host, goal: Host, domains: Mapping[str, 
     edits = [each for each in edits if each.before != each.after]
     _check_names(fleet, edits)
     host = replace(goal, providers=tree.uuids, vanished=tree.vanished, closed=closed)
-    return Reshape(Plan(tuple(edits), tuple(moved)), host)
+    return Reshape(Plan(tuple(edits), tuple(moved)), replace(host, shelved=tree.shelf.edits))
 
 
 def consumers_on(fleet: FleetView, providers: Collection[str]) -> dict[str, Consumer]:
@@ -119,28 +132,19 @@ def abandoned_pool(fleet: FleetView, leaver: Host, shifts: Counter[Pair]) -> Ite
             yield pool.uuid
 
 
-def _despite_block(old: HostTree, new: HostTree, incomplete: Collection[Source]) -> HostTree:
-    """The old providers, but a device that has gone must not stay on offer."""
-    hardware = {(each.address, each.hardware) for each in new.providers}
-    parents = {each.parent for each in old.providers}
-    providers = tuple(
-        each
-        for each in old.providers
-        if not is_device(each)
-        or each.source in incomplete
-        or each.key in parents
-        or (each.address, each.hardware) in hardware
-    )
-    return replace(new, layout=old.layout, providers=providers, shared_pool=old.shared_pool)
-
-
-def _best_effort(fleet: FleetView, old: Host, goal: Host, domains: Mapping[str, Domain]) -> Reshape:
-    for attempt in (goal, replace(goal, name=old.name)):
+def _all_but_the_blocked(
+    attempt: Callable[[Collection[str]], Reshape], parts: Sequence[str]
+) -> tuple[Reshape | None, list[str]]:
+    """Hold every part back, then let each through that can be done. Also says why not the rest."""
+    held, causes = set(parts), list[str]()
+    best = None
+    for part in parts:
         try:
-            return plan_reshape(fleet, old, attempt, domains)
-        except Blocked:
-            continue
-    return Reshape(Plan(), old)
+            best = attempt(held - {part})
+            held.remove(part)
+        except Blocked as blocked:
+            causes.append(str(blocked))
+    return best, list(dict.fromkeys(causes))[:_MOST_NAMED]
 
 
 def _with_topology(old: Host, goal: Host) -> Host:
@@ -189,7 +193,13 @@ def _moves(tree: Regrowth, old: Host, goal: Host, pools: Mapping[str, Provider |
         cpus_of(old.tree.providers, was) & cpus_of(goal.tree.providers, now)
         for was, now in ((VCPU, PCPU), (PCPU, VCPU))
     )
-    return Moves(redirected, displaced, changed_class)
+    emptied = {
+        (uuid, name): tree.was[uuid].numa_node
+        for uuid, name in tree.leaving()
+        if is_memory(name) and uuid in tree.wanted and not tree.relaid
+    }
+    lingering = {(u, name) for u, name in emptied if name in old.lost_classes(u)}
+    return Moves(redirected, displaced, changed_class, emptied, lingering)
 
 
 def _check_nothing_is_offered_twice(

@@ -9,7 +9,7 @@ from moorage_common.wire.tree import WantedInventory
 from moorage_reconciler.model.provider import Inventory
 
 _UNITS = ("min_unit", "max_unit", "step_size")
-_SETTINGS = ("reserved", "allocation_ratio", *_UNITS)
+SETTINGS = ("reserved", "allocation_ratio", *_UNITS)
 _UNCONFIGURED = WantedInventory("config", 1)
 
 
@@ -17,10 +17,10 @@ def merge_inventory(
     was: WantedInventory | None, wanted: WantedInventory, ledger: Inventory | None
 ) -> Inventory:
     """The total is discovery's. A setting is the ledger's until the agent's own value changes."""
-    settings: dict[str, Any] = {field: getattr(wanted, field) for field in _SETTINGS}
+    settings: dict[str, Any] = {field: getattr(wanted, field) for field in SETTINGS}
     if ledger is not None:
         was = was or _UNCONFIGURED
-        for field in _SETTINGS:
+        for field in SETTINGS:
             if settings[field] == getattr(was, field) or _is_cut_to_total(field, was, wanted):
                 settings[field] = _operators(field, was, ledger, settings[field])
     settings["reserved"] = min(settings["reserved"], wanted.total)

@@ -23,6 +23,10 @@ class Moves:
     """Rows that are placed afresh, wherever the tree has their class."""
     cpus_changed_class: bool
     """Some CPU went from shared to dedicated or back, and pinned guests go with it."""
+    emptied: Mapping[Pair, int | None]
+    """Memory that a NUMA node no longer has, with the node. A guest bound there stays there."""
+    lingering: Collection[Pair]
+    """Those of `emptied` that were left in place before. Only a domain is a reason to move them."""
 
     def __bool__(self) -> bool:
         return bool(self.redirected or self.displaced or self.cpus_changed_class)
@@ -54,7 +58,7 @@ def move_allocations(
     providers: Mapping[str, Provider],
 ) -> Iterator[ConsumerEdit]:
     """`wanted` and `providers` are the new tree's, by UUID, with usage as it is before the move."""
-    compute, room = Compute(wanted, providers), Room(providers)
+    compute, room = Compute(wanted, providers, moves.emptied), Room(providers)
     movers = [_lift(each, domains.get(each.uuid), moves, compute) for each in consumers]
     for mover in movers:
         room.give_back(mover.lifted)
@@ -78,7 +82,8 @@ def _lift(consumer: Consumer, domain: Domain | None, moves: Moves, compute: Comp
     movable = {
         (uuid, name): amount
         for (uuid, name), amount in held.items()
-        if (uuid, name) in moves.displaced or uuid in compute.anywhere(name)[1]
+        if ((uuid, name) in moves.displaced or uuid in compute.anywhere(name)[1])
+        and (domain or (uuid, name) not in moves.lingering)
     }
     totals: Counter[str] = Counter()
     for (_, name), amount in movable.items():

@@ -5,16 +5,20 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from moorage_reconciler.model.consumer import Consumer
+from moorage_reconciler.model.errors import Conflict
 from moorage_reconciler.model.fleet import FleetView
-from moorage_reconciler.model.host import Host
+from moorage_reconciler.model.host import HOSTS_BY_ROOT, Host
 from moorage_reconciler.model.plan import ConsumerEdit, Plan, ProviderEdit
 from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE
 from moorage_reconciler.planning.reshape import abandoned_pool, consumers_on, usage_shifts
+from moorage_reconciler.planning.reshape_tree import own_providers
 
 
 def plan_retirement(fleet: FleetView, host: Host) -> Plan:
-    tree = fleet.tree(host.root)
-    providers = tree.providers if tree else {}
+    providers = own_providers(fleet, host)
+    for uuid in providers.keys() - {host.root}:
+        if other := fleet.find_one(HOSTS_BY_ROOT, uuid):
+            raise Conflict(f"the host {other.name} was moved under {host.name}; move it out first")
     consumers = [
         ConsumerEdit(uuid, each, _what_is_left(fleet, each, providers))
         for uuid, each in sorted(consumers_on(fleet, providers).items())

@@ -12,8 +12,9 @@ from moorage_reconciler.model.provider import PROVIDERS, Inventory, Provider
 from moorage_reconciler.planning.fit_compute import CPU_CLASSES, PCPU, is_device
 from moorage_reconciler.planning.fit_devices import attachable_classes
 from moorage_reconciler.planning.fit_packing import Pair
-from moorage_reconciler.planning.reshape_carry import Blocked, is_same_device, parent_key
+from moorage_reconciler.planning.reshape_carry import is_same_device, parent_key
 from moorage_reconciler.planning.reshape_merge import inherit, merge_aggregates, merge_inventory
+from moorage_reconciler.planning.reshape_shelf import Shelf
 
 
 def unused_uuid(fleet: FleetView, host_id: str, key: str) -> str:
@@ -22,6 +23,16 @@ def unused_uuid(fleet: FleetView, host_id: str, key: str) -> str:
     while fleet.get(PROVIDERS, uuid) or fleet.find(HOSTS_BY_ROOT, uuid):
         uuid = provider_uuid(uuid, key)
     return uuid
+
+
+def own_providers(fleet: FleetView, host: Host) -> dict[str, Provider]:
+    """Its tree, and whatever of it was moved to another tree, with all that hangs under that."""
+    tree = fleet.tree(host.root)
+    own = dict(tree.providers) if tree else {}
+    for uuid in host.displaced(own):
+        if (moved := fleet.get(PROVIDERS, uuid)) and (other := fleet.tree(moved.root)):
+            own |= {each.uuid: each for each in other.subtree(uuid)}
+    return own
 
 
 def cpus_of(providers: Iterable[WantedProvider], name: str) -> set[int]:
@@ -40,14 +51,15 @@ class Regrowth:
 
     def __init__(self, fleet: FleetView, old: Host, goal: Host) -> None:
         self._old, self._goal = old, goal
-        tree = fleet.tree(old.root)
-        self.before = tree.providers if tree else {}
-        self.providers = {uuid: old.opened(each) for uuid, each in self.before.items()}
+        self.before = own_providers(fleet, old)
+        self.providers = {
+            uuid: replace(old.opened(each), root=old.root) for uuid, each in self.before.items()
+        }
+        self.shelf = Shelf(old.shelved)
         self.was = {old.providers[each.key]: each for each in old.tree.providers}
         for uuid, lost in old.vanished.items():
             present = self.was.get(uuid, lost)
             self.was[uuid] = replace(present, inventories=lost.inventories | present.inventories)
-        self._check_ownership(fleet)
         self.uuids = {each.key: self._uuid_for(fleet, each) for each in goal.tree.providers}
         self.wanted = {self.uuids[each.key]: each for each in goal.tree.providers}
         self.relaid = old.tree.layout != goal.tree.layout
@@ -57,7 +69,9 @@ class Regrowth:
     def grow(self) -> None:
         inherited = dict(self._inherited()) if self.relaid else {}
         for uuid, wanted in self.wanted.items():
-            self.providers[uuid] = self._merged(uuid, wanted, inherited)
+            if self.relaid and not is_device(wanted):
+                self.shelf.forget(wanted)
+            self.providers[uuid] = self.shelf.take(wanted, self._merged(uuid, wanted, inherited))
         for uuid in self._departed():
             if not is_device(self.was[uuid]):
                 self._fold_into_root(self.providers[uuid])
@@ -92,6 +106,7 @@ class Regrowth:
         for uuid, provider in self.providers.items():
             if provider.parent is not None and provider.parent not in self.providers:
                 self.providers[uuid] = replace(provider, parent=self._old.root)
+        self._shelve_edits()
 
     def close(self) -> dict[str, dict[str, Inventory]]:
         """Reserve all of what must take no new claims. Returns those inventories as they were."""
@@ -106,10 +121,13 @@ class Regrowth:
                 self.providers[uuid] = replace(provider, inventories=provider.inventories | full)
         return closed
 
-    def _check_ownership(self, fleet: FleetView) -> None:
-        for uuid in self.was:
-            if uuid not in self.before and (moved := fleet.get(PROVIDERS, uuid)):
-                raise Blocked(f"provider {moved.name} was moved into another tree; move it back")
+    def _shelve_edits(self) -> None:
+        """Those of a NUMA node that goes, or of a layout that changes, are inherited instead."""
+        for uuid, was in self.was.items():
+            if uuid in self.before and (
+                is_device(was) or (uuid in self.wanted and not self.relaid)
+            ):
+                self.shelf.put(was, self._old.opened(self.before[uuid]), self.providers.get(uuid))
 
     def _uuid_for(self, fleet: FleetView, wanted: WantedProvider) -> str:
         uuid = self._old.providers.get(wanted.key)

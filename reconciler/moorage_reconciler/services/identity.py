@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from typing import Literal
 
-from moorage_common.wire.sync import SyncRequest
+from moorage_common.wire.sync import Report, SyncRequest
 from moorage_common.wire.tree import HostTree, Source
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.model.errors import Conflict
+from moorage_reconciler.model.evidence import HostEvidence
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import (
     CLASHES,
@@ -49,20 +50,24 @@ def known_clone(fleet: FleetView, agent: SyncRequest) -> Clash | None:
     return None
 
 
+def host_id_of(fleet: FleetView, agent: SyncRequest) -> str:
+    """Its own, unless it is a clone that an operator has made a host of its own."""
+    clone = known_clone(fleet, agent)
+    return clone.separated_as if clone and clone.separated_as else agent.host_id
+
+
 def find_clash(
-    fleet: FleetView, host_id: str, host: Host | None, agent: SyncRequest, now: float
+    fleet: FleetView, host_id: str, agent: SyncRequest, seen: HostEvidence | None, now: float
 ) -> Clash | None:
-    if host is not None:
+    if host := fleet.get(HOSTS, host_id):
         if agent.machine and host.machine and agent.machine != host.machine:
             return _clash("clone", f"machine:{agent.machine}", agent, host.root, now)
         if agent.name == host.name:
             return None
-        if agent.report and agent.report.tree and not (agent.machine and host.machine):
-            unread = agent.report.incomplete
-            known = [_processor(each, unread) for each in (host.tree, host.reported) if each]
-            if _processor(agent.report.tree, unread) not in known:
-                # Another name and other processors at once: that is no rename.
-                return _clash("clone", f"name:{agent.name}", agent, host.root, now)
+        report = None if agent.machine and host.machine else agent.report
+        if report and (_has_other_processors(host, report) or _lacks_its_guests(seen, report)):
+            # Both that and another name at once: this is no rename.
+            return _clash("clone", f"name:{agent.name}", agent, host.root, now)
     namesake = fleet.find_one(HOSTS_BY_NAME, agent.name)
     provider = fleet.find_one(PROVIDERS_BY_NAME, agent.name)
     holder = namesake.root if namesake else provider.uuid if provider else None
@@ -120,7 +125,7 @@ def describe(fleet: FleetView, clash: Clash) -> str:
         f"two machines have the ID {clash.host_id}: {host.name} ({_machine(host.machine)}) and the "
         f"newcomer {clash.name} ({_machine(clash.machine)}, boot {clash.boot_id}). If it is a "
         f"clone, `moorage hosts separate {host.name}` makes it a host of its own; if it is "
-        f"{host.name} on new hardware, run `moorage hosts replace {host.name}`"
+        f"{host.name} itself, renamed or on new hardware, run `moorage hosts replace {host.name}`"
     )
 
 
@@ -137,6 +142,20 @@ def _clash(
     kind: Literal["name", "clone"], mark: str, agent: SyncRequest, holder: str, now: float
 ) -> Clash:
     return Clash(kind, agent.host_id, mark, agent.name, agent.machine, agent.boot_id, holder, now)
+
+
+def _has_other_processors(host: Host, report: Report) -> bool:
+    known = [_processor(each, report.incomplete) for each in (host.tree, host.reported) if each]
+    return report.tree is not None and _processor(report.tree, report.incomplete) not in known
+
+
+def _lacks_its_guests(seen: HostEvidence | None, report: Report) -> bool:
+    """Whether the host had domains that outlast a reboot, and this agent sees none of them."""
+    if seen is None or report.domains is None or "domains" in report.incomplete:
+        return False
+    had = {uuid for uuid, domain in seen.domains.items() if domain.persistent}
+    has = (*(domain.uuid for domain in report.domains.domains), *report.domains.unreadable)
+    return bool(had) and had.isdisjoint(has)
 
 
 def _processor(tree: HostTree, unread: Collection[Source]) -> set[str]:

@@ -7,13 +7,12 @@ from collections.abc import Callable, Mapping
 import structlog
 from msgspec.structs import replace
 
-from moorage_common.wire.base import FieldProblem
 from moorage_common.wire.domain import Domain
 from moorage_common.wire.sync import Report, Section, SyncRequest, SyncResponse, digest
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.plans import apply_plan
-from moorage_reconciler.model.errors import Invalid, Stale, Throttled
+from moorage_reconciler.model.errors import Stale, Throttled
 from moorage_reconciler.model.evidence import Evidence, HostEvidence, Scan
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import CLASHES_BY_ID, HOSTS, Clash, Host
@@ -48,7 +47,7 @@ class SyncService:
     async def sync(self, request: SyncRequest) -> SyncResponse:
         answer = SyncResponse("")
         if request.report is not None:
-            _check(request, request.report)
+            check_report(request.name, request.report.tree, request.report.domains)
             answer = await self._take(request, request.report)
         return replace(answer, ticket=self._tickets.issue(request.host_id, self._ledger.clock()))
 
@@ -84,6 +83,10 @@ class SyncService:
     def _lacking(self, host_id: str, contact: Contact, report: Report) -> tuple[Section, ...]:
         host = self._ledger.fleet.get(HOSTS, host_id)
         has_tree = host is not None and host.tree_digest == report.tree_digest
+        if host and has_tree and contact.current is None:
+            # Digests are only labels. One of another release does not match, and this release may
+            # understand more of that agent's tree than the one that stored it, so ask once.
+            has_tree = digest(host.reported or host.tree) == report.tree_digest
         has_domains = host_id in self._evidence and contact.domains_digest == report.domains_digest
         tree: tuple[Section, ...] = () if has_tree or report.tree else ("tree",)
         return tree if has_domains or report.domains else (*tree, "domains")
@@ -113,13 +116,14 @@ class SyncService:
         began_after: float | None,
     ) -> None:
         domains = self._domains(host_id, report)
+        seen = self._evidence.get(host_id)
         interloper = contact.interloper(agent, began_after)
 
         def decide(draft: Draft) -> Host | Clash:
             host = draft.get(HOSTS, host_id)
             if host and interloper:
                 identity.record(draft, identity.clone_of(host, agent, interloper, draft.now))
-            elif clash := identity.find_clash(draft, host_id, host, agent, draft.now):
+            elif clash := identity.find_clash(draft, host_id, agent, seen, draft.now):
                 identity.record(draft, clash)
                 return clash
             return _reshape(draft, host_id, agent, report, domains)
@@ -194,23 +198,11 @@ def _unless_new(
     return None
 
 
-def _check(request: SyncRequest, report: Report) -> None:
-    for field, section, claimed in (
-        ("treeDigest", report.tree, report.tree_digest),
-        ("domainsDigest", report.domains, report.domains_digest),
-    ):
-        if section is not None and digest(section) != claimed:
-            problem = FieldProblem(f"report.{field}", "it is not the digest of the section sent")
-            message = f"the report is not valid: {problem.field}: {problem.message}"
-            raise Invalid(message, fields=[problem])
-    if report.tree or report.domains:
-        check_report(request.name, report.tree, report.domains)
-
-
 def _basis(fleet: FleetView, host: Host) -> tuple[object, ...]:
     """Records are immutable, so while these are the same objects, nothing has changed."""
     pool = fleet.get(PROVIDERS, host.pool) if host.pool else None
-    return host, fleet.tree(host.root), pool and pool.inventories, pool and pool.traits
+    of_pool = (pool.inventories, pool.traits, pool.aggregates) if pool else (None, None, None)
+    return host, fleet.tree(host.root), *of_pool
 
 
 def _reshape(

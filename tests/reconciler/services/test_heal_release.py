@@ -128,7 +128,10 @@ async def test_after_a_restart_an_old_claim_waits_for_every_host():
     async with open_lab(store, clock, scan=False) as lab:
         assert outline(await lab.heal()) == [("silent_host", "none")] * 2
         await lab.wait(30, lab.h1)
-        assert ("orphaned", "keep") in outline(await lab.heal(grace=None))
+        kept = (await lab.heal(grace=None))["findings"][0]
+        assert kept["action"] == "keep"
+        for said in ("since the reconciler started", "moorage hosts retire h2", "--grace 0s"):
+            assert said in kept["reason"]
         await lab.scan()
         assert outline(await lab.heal(grace=None)) == [("orphaned", "release")]
 

@@ -199,8 +199,8 @@ async def test_disks_move_to_a_pool_that_does_not_flap(site):
         await site.report(agent)
     assert site.provider("nfs") == pool
     assert pool.aggregates == site.provider("h").aggregates == site.provider("h2").aggregates
-    await site.report(second, host_tree(pool="nfs", disk_gb=2000))
-    await site.report(first)
+    for agent in (second, first):
+        await site.report(agent, host_tree(pool="nfs", disk_gb=2000))
     assert site.provider("nfs").inventories["DISK_GB"].total == 2000
     for agent in (first, second):
         await site.report(agent, host_tree())
@@ -286,6 +286,6 @@ async def test_any_reshape_conserves_totals_and_is_done_in_one_step(site, seed):
         assert conserved(site) == before
         cpus = [p.free(c) + p.used.get(c, 0) for p in site.providers().values() for c in CPUS]
         assert sum(cpus) <= 12
-        commits = site.ledger.commits
+        reshaped = site.providers()
         await site.report(agent, **unread)
-        assert site.ledger.commits == commits
+        assert site.providers() == reshaped

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 from msgspec.structs import replace
@@ -98,13 +99,42 @@ async def test_a_malformed_tree_changes_nothing(site, providers):
     assert (site.ledger.commits, site.parts.evidence[agent.host_id]) == (commits, seen)
 
 
-async def test_a_wrong_digest_is_refused(site):
-    agent = SimAgent("h1")
-    await agent.get_ticket(site.http)
-    scan = agent.scan()
-    with pytest.raises(ApiError, match="treeDigest"):
-        await agent.deliver(site.http, replace(scan, report=replace(scan.report, tree_digest="x")))
-    assert site.providers() == {}
+FIRST_RELEASE_REPORT = """{
+  "hostId": "0d7f6a52-3c53-4b0e-8a0e-6f6f1c0a7b11", "name": "h1", "bootId": "b", "runId": "r",
+  "agentVersion": "0.1.0", "interval": 60.0, "witness": false,
+  "report": {
+    "scan": 1, "treeDigest": "5c1f", "domainsDigest": "77ab", "incomplete": {},
+    "tree": {"layout": "flat", "providers": [{"key": "root", "kind": "root", "source": "config",
+      "inventories": {"VCPU": {"source": "cpu", "total": 2}}, "sharedCpus": [0, 1]}]},
+    "domains": {"domains": [{"uuid": "3054784b-0cd9-5551-81f1-0a30b4b4d685", "name": "vm",
+      "state": "running", "vcpus": 1, "memory": [{"sizeMb": 64}]}]}
+  }
+}"""
+
+
+@pytest.mark.parametrize("later_fields", [{}, {"addedLater": 1}])
+async def test_agents_of_other_releases_are_accepted_whatever_their_digests(site, later_fields):
+    request = json.loads(FIRST_RELEASE_REPORT)
+    report = request.pop("report")
+    for section in (request, report, report["tree"], report["domains"]["domains"][0]):
+        section.update(later_fields)
+    report["ticket"] = (await site.http.post("/v1/sync", json=request)).json()["ticket"]
+    assert (await site.http.post("/v1/sync", json=request | {"report": report})).json()["applied"]
+    assert site.provider("h1").free("VCPU") == 2
+    quiet = report | {"scan": 2, "tree": None, "domains": None}
+    assert (await site.http.post("/v1/sync", json=request | {"report": quiet})).json()["applied"]
+
+
+async def test_a_tree_that_was_not_fully_understood_is_asked_for_again_after_a_restart():
+    store, agent = MemoryStore(), SimAgent("h1")
+    for _ in range(2):
+        async with open_site(store=store) as site:
+            await agent.get_ticket(site.http)
+            scan = agent.scan()
+            scan = replace(scan, report=replace(scan.report, tree_digest="of a later release"))
+            bare = replace(scan, report=replace(scan.report, tree=None))
+            assert (await agent.send(site.http, bare)).need == ("tree",)
+            assert (await agent.deliver(site.http, scan)).applied
 
 
 async def test_a_newer_agents_traits_are_left_out(site):
@@ -186,6 +216,24 @@ async def test_a_clone_stops_until_it_is_separated(site, machines, tree):
         await site.report(agent)
     assert site.host("h1").root != site.host("h2").root
     assert not site.parts.evidence[original.host_id].domains
+
+
+async def test_another_name_with_none_of_the_guests_is_a_clone_and_no_rename(site):
+    original = await site.join("h1")
+    await site.report(original.start(domain("vm")))
+    clone = SimAgent("h2", host_id=original.host_id)
+    assert (await refusal(site, clone)).body.code == "CLONED_ID"
+    original.name = "h1.example.org"
+    await site.report(original.start(domain("another")))
+    assert site.host("h1.example.org")
+
+
+async def test_a_clone_that_would_get_the_originals_builds_is_not_separated(site):
+    tree = replace(host_tree(), launches=True)
+    original = await site.join("h1", tree, machine="a")
+    await refusal(site, SimAgent("h2", tree, host_id=original.host_id, machine="b"))
+    answer = await site.http.post("/v1/hosts/h1/separate")
+    assert answer.status_code == 409 and "state directory" in answer.json()["message"]
 
 
 async def test_a_host_on_a_new_board_is_replaced(site):

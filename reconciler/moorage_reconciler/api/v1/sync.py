@@ -4,8 +4,10 @@ from moorage_common.wire.sync import SyncRequest, SyncResponse
 from moorage_reconciler.api.v1.access import agents
 from moorage_reconciler.api.v1.routing import route
 from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.token import Caller
 from moorage_reconciler.services.enrolment import require_host
+from moorage_reconciler.services.identity import host_id_of
 from moorage_reconciler.services.sync import SyncService
 
 LARGEST_REPORT = 16 << 20
@@ -18,5 +20,10 @@ class SyncRoutes:
 
     @route("POST", "/sync", access=agents, max_body=LARGEST_REPORT)
     async def sync(self, body: SyncRequest, caller: Caller) -> SyncResponse:
-        require_host(self._ledger.fleet, caller, body.host_id, body.name)
+        fleet = self._ledger.fleet
+        # A separated clone has the original's ID and credential, but the name of its own host.
+        own = fleet.get(HOSTS, host_id_of(fleet, body))
+        require_host(
+            fleet, caller, body.host_id, None if own and own.name == body.name else body.name
+        )
         return await self._service.sync(body)
