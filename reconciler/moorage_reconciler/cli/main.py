@@ -1,9 +1,15 @@
 """The entry point. Even the imports run under `run_command`, since Ctrl-C may land in them."""
 
+import sys
+
 from moorage_common.command import run_command
+from moorage_reconciler.cli.overview import overview
 
 
 def _run() -> None:
+    if sys.argv[1:] in (["--help"], ["-h"]):
+        print(overview(), flush=True)
+        return
     from moorage_reconciler.cli.program import app
 
     app(prog_name="moorage")

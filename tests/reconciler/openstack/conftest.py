@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 from typer.testing import CliRunner
 
-from moorage_reconciler.cli.main import app
+from moorage_reconciler.cli.program import app
 from moorage_reconciler.openstack import transport
 from tests.support.cloud import Cloud
 from tests.support.ledgers import uuid_of

@@ -1,1 +1,1 @@
-"""One module for each command that `cli.program` lists."""
+"""One module for each command that `cli.overview` lists."""
