@@ -47,11 +47,27 @@ sync_virtualenv() {
     say "installing uv into .tools"
     python3 "$root/scripts/lib/fetch_uv.py" "$root/uv.lock" "$root/.tools/bin"
   fi
-  [[ -d $root/.venv ]] || say "installing the Python packages of uv.lock into .venv"
+  if [[ ! -d $root/.venv ]]; then
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+      say "python3 is older than 3.11, so uv will find or download a newer one"
+    say "installing the Python packages of uv.lock into .venv"
+  fi
   uv sync --quiet --frozen --inexact --compile-bytecode --project "$root" "$@"
 }
 
 has_libvirt_binding() { "$root/.venv/bin/python" -c 'import libvirt' 2>/dev/null; }
+
+# Unpacks a Debian package into the current directory, even where apt has no package lists yet.
+unpack_package() {
+  local own_lists=(-o "Dir::State::lists=$PWD/lists" -o "Dir::Cache=$PWD/lists")
+  rm -f ./*.deb
+  apt-get download "$1" || {
+    mkdir -p lists/partial && apt-get "${own_lists[@]}" update &&
+      apt-get "${own_lists[@]}" download "$1"
+  }
+  rm -rf lists
+  dpkg-deb -x ./*.deb .
+}
 
 # Debian's own build of the binding needs no compiler, and unpacking it needs no root.
 borrow_libvirt_binding() {
@@ -61,8 +77,7 @@ borrow_libvirt_binding() {
   if [[ ! -e $from/libvirt.py ]]; then
     [[ -z $(missing_packages libvirt0) ]] || return 1
     say "unpacking the Debian package python3-libvirt into .tools"
-    (cd "$unpacked" && apt-get download python3-libvirt && dpkg-deb -x ./*.deb .) &>/dev/null ||
-      return 1
+    (cd "$unpacked" && unpack_package python3-libvirt) &>/dev/null || return 1
     from=$unpacked$from
   fi
   ln -sf "$from"/libvirt*.py "$from"/libvirtmod*.so "$unpacked/binding"
