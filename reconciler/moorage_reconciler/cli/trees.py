@@ -1,8 +1,11 @@
 """Printing provider trees and the state of their hosts."""
 
+import re
+import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import asdict
 from rich.text import Text
@@ -14,7 +17,27 @@ from moorage_reconciler.cli.output import console, printable, say, usage_bar
 from moorage_reconciler.cli.plans import holding_lines, inventory_terms
 
 _LEADING_CLASSES = ("VCPU", "PCPU", "MEMORY_MB", "DISK_GB")
-_TRAITS_WIDTH = 80
+_TRAIT_FAMILY = re.compile(r"HW_CPU_(X86|AARCH64)_|HW_NIC_OFFLOAD_")
+_WIDEST = 100
+
+
+class _Look(NamedTuple):
+    """The defaults are for a pipe: plain ASCII, and every trait in full so that grep finds it."""
+
+    trunk: str = "|  "
+    fork: str = "|- "
+    last_fork: str = "`- "
+    width: int = _WIDEST
+    groups_traits: bool = False
+
+
+def _look() -> _Look:
+    if not sys.stdout.isatty():
+        return _Look()
+    look = _Look(width=min(_WIDEST, shutil.get_terminal_size().columns), groups_traits=True)
+    if sys.stdout.encoding.lower().startswith("utf"):
+        return look._replace(trunk="│  ", fork="├─ ", last_fork="└─ ")
+    return look
 
 
 def fetch_trees(client: Client, host: str | None = None) -> Iterator[TreeView]:
@@ -28,9 +51,9 @@ def fetch_trees(client: Client, host: str | None = None) -> Iterator[TreeView]:
 
 def print_trees(client: Client, host: str | None = None) -> None:
     """Every tree, or one host's with its pool."""
-    printed = False
+    printed, look = False, _look()
     for tree in fetch_trees(client, host):
-        print_lines([*([Text()] if printed else []), *_tree_lines(tree)])
+        print_lines([*([Text()] if printed else []), *_tree_lines(tree, look)])
         printed = True
     if not printed:
         say("There are no providers yet. Start an agent: moorage-agent run")
@@ -74,7 +97,7 @@ def line(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _tree_lines(tree: TreeView) -> Iterator[Text]:
+def _tree_lines(tree: TreeView, look: _Look) -> Iterator[Text]:
     host = tree.host
     if host:
         about = filter(None, [f"{host.layout} layout", location(host), freshness(host)])
@@ -85,7 +108,7 @@ def _tree_lines(tree: TreeView) -> Iterator[Text]:
     children: dict[str | None, list[ProviderView]] = {}
     for provider in tree.providers:
         children.setdefault(provider.parent, []).append(provider)
-    yield from _provider_lines(tree.providers[0], children, "")
+    yield from _provider_lines(tree.providers[0], children, "", look)
     if host:
         yield from _guest_lines(tree.guests, host)
         yield from (line(f"! {each}", "yellow") for each in troubles(host))
@@ -94,10 +117,10 @@ def _tree_lines(tree: TreeView) -> Iterator[Text]:
 
 
 def _provider_lines(
-    provider: ProviderView, children: dict[str | None, list[ProviderView]], indent: str
+    provider: ProviderView, children: dict[str | None, list[ProviderView]], indent: str, look: _Look
 ) -> Iterator[Text]:
     below = children.get(provider.name, [])
-    margin = indent + ("|  " if below else "   ")
+    margin = indent + (look.trunk if below else "   ")
     width = max(map(len, provider.usage), default=0)
     for name in sorted(provider.usage, key=_class_order):
         usage = provider.usage[name]
@@ -107,12 +130,25 @@ def _provider_lines(
         yield Text.assemble(
             f"{margin}{name:<{width}} ", usage_bar(usage.used, usage.capacity), after
         )
-    for traits in textwrap.wrap(" ".join(provider.traits), _TRAITS_WIDTH, break_long_words=False):
+    for traits in _trait_lines(provider.traits, max(20, look.width - len(margin)), look):
         yield Text.assemble(margin, (traits, "dim"))
     for child in below:
         is_last = child is below[-1]
-        yield Text.assemble(indent, "`- " if is_last else "|- ", line(child.name, "bold"))
-        yield from _provider_lines(child, children, indent + ("   " if is_last else "|  "))
+        fork, under = (look.last_fork, "   ") if is_last else (look.fork, look.trunk)
+        yield Text.assemble(indent, fork, line(child.name, "bold"))
+        yield from _provider_lines(child, children, indent + under, look)
+
+
+def _trait_lines(traits: Iterable[str], width: int, look: _Look) -> Iterator[str]:
+    """Dozens of CPU flags would bury the other traits, so a terminal shows their prefix once."""
+    families: dict[str, list[str]] = {"": []}
+    for trait in traits:
+        family = _TRAIT_FAMILY.match(trait) if look.groups_traits else None
+        prefix = family[0] if family else ""
+        families.setdefault(prefix, []).append(trait.removeprefix(prefix))
+    for prefix, names in families.items():
+        text, hanging = " ".join([f"{prefix}*:", *names] if prefix else names), "  " * bool(prefix)
+        yield from textwrap.wrap(text, width, subsequent_indent=hanging, break_long_words=False)
 
 
 def _class_order(name: str) -> tuple[int, str]:
@@ -120,7 +156,8 @@ def _class_order(name: str) -> tuple[int, str]:
 
 
 def _guest_lines(guests: tuple[GuestView, ...], host: HostView) -> Iterator[Text]:
-    yield line(f"Guests: {'unknown' if host.guests is None else host.guests}")
+    if guests or "domains" not in host.incomplete:  # Or the troubles say that they are unknown.
+        yield line(f"Guests: {'unknown' if host.guests is None else host.guests}")
     for guest in sorted(guests, key=lambda each: (each.name is None, each.name or "")):
         state = guest.state or ("domain unknown" if host.guests is None else "no domain")
         held = "; ".join(holding_lines(guest.allocations)) or "no allocation"
