@@ -114,6 +114,20 @@ def test_the_heat_map_is_one_tab_stop_and_the_keys_reach_a_host(page, demo):
     expect(page.get_by_role("row", name="notebook-1")).to_contain_text("SRIOV_NET_VF 1")
 
 
+def test_the_keys_reach_the_last_of_ten_thousand_hosts_without_racks(page, demo):
+    hosts = [{"name": f"h{n}", "usage": {"VCPU": [n % 64, 64]}} for n in range(10_000)]
+    overview = {"hosts": hosts, "consumers": 0, "simulated": False}
+    page.route("**/v1/overview", lambda route: route.fulfill(json=overview))
+    page.goto(demo.link)
+    page.locator("select").last.focus()
+    for key in ("Tab", "End", "ArrowLeft"):
+        page.keyboard.press(key)
+    expect(page.locator(".readout")).to_have_text("h9998: 21%, 14 of 64 VCPU")
+    expect(page.locator(".cell:focus")).to_be_in_viewport()
+    page.locator("input").fill("h123")
+    expect(page.locator(".map .cell .name").first).to_have_text("h123")
+
+
 def test_hostile_names_are_text_in_every_view(page, demo):
     main = open_view(page, demo, "Fleet")
     expect(page.get_by_role("heading", name="<b>z")).to_be_visible()

@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 import { byName, counted, heat, number, percent, words } from "./format.js";
 
 const MOST_WITH_LABELS = 200;
+const MOST_IN_A_CARD = 500;
 const HINT = "Point at a host, or press Tab and use the arrow keys. Enter opens it.";
 
 export function legend() {
@@ -30,12 +31,22 @@ export function heatMap(hosts, resourceClass) {
   const map = h(
     `div.map.${labelled ? "labelled" : "dense"}`,
     { role: "group", "aria-label": `Use of ${resourceClass} by rack. ${HINT}` },
-    racks.map(([name, members]) => rack(name, members, resourceClass, labelled)),
+    racks.flatMap(inCards).map(([name, members]) => rack(name, members, resourceClass, labelled)),
   );
   map.addEventListener("mouseover", tell);
   map.addEventListener("focusin", tell);
   moveByKeys(map);
   return [map, readout];
+}
+
+/** A fleet that declares no racks is cut up too, so that what is out of sight is not laid out. */
+function inCards([rackName, hosts]) {
+  const name = rackName || "No rack";
+  const count = Math.ceil(hosts.length / MOST_IN_A_CARD);
+  return Array.from({ length: count }, (_, n) => [
+    count > 1 ? `${name} (${n + 1} of ${count})` : name,
+    hosts.slice(n * MOST_IN_A_CARD, (n + 1) * MOST_IN_A_CARD),
+  ]);
 }
 
 function rack(name, hosts, resourceClass, labelled) {
@@ -45,7 +56,7 @@ function rack(name, hosts, resourceClass, labelled) {
   const about = [...zones, labelled && counted(hosts.length, "host"), use].filter(Boolean);
   return h(
     `section.card.rack${hosts.length > MOST_WITH_LABELS / 2 ? ".wide" : ""}`,
-    h("div.spread", h("h2", name || "No rack"), h("span.quiet", about.join(" · "))),
+    h("div.spread", h("h2", name), h("span.quiet", about.join(" · "))),
     h("div.cells", hosts.map((host) => cell(host, resourceClass, labelled))),
   );
 }
