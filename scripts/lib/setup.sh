@@ -52,7 +52,9 @@ sync_virtualenv() {
       say "python3 is older than 3.11, so uv will find or download a newer one"
     say "installing the Python packages of uv.lock into .venv"
   fi
-  uv sync --quiet --frozen --inexact --compile-bytecode --project "$root" "$@"
+  uv sync --quiet --frozen --inexact --project "$root" "$@" || return
+  # Where PYTHONDONTWRITEBYTECODE is set, every start would compile the checkout again.
+  "$root/.venv/bin/python" -m compileall -q "$root"/{agent,common,reconciler} >&2
 }
 
 has_libvirt_binding() { "$root/.venv/bin/python" -c 'import libvirt' 2>/dev/null; }
