@@ -14,7 +14,7 @@ _libc = ctypes.CDLL(None)
 
 def stay_small(with_libvirt: bool) -> None:
     """Call before importing the rest of the agent."""
-    leave_out_extras("anyio")
+    leave_out_extras("anyio", "rich")
     if hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_ARENA_MAX, 1)  # Or each thread keeps a heap that cannot be trimmed.
     if with_libvirt:

@@ -1,8 +1,8 @@
-"""Keeping a daemon small."""
+"""Keeping processes small and quick to start."""
 
 import sys
 
-_UNUSED = ("httpx._main", "rich", "trio", "zstandard", "brotli", "h2")
+_UNUSED = ("httpx._main", "trio", "zstandard", "brotli", "h2")
 
 
 def leave_out_extras(*more: str) -> None:

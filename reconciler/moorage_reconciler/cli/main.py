@@ -3,6 +3,7 @@
 import sys
 
 from moorage_common.command import run_command
+from moorage_common.extras import leave_out_extras
 from moorage_reconciler.cli.overview import overview
 
 
@@ -10,6 +11,7 @@ def _run() -> None:
     if sys.argv[1:] in (["--help"], ["-h"]):
         print(overview(), flush=True)
         return
+    leave_out_extras()
     from moorage_reconciler.cli.program import app
 
     app(prog_name="moorage")

@@ -44,7 +44,7 @@ def serve(
     ] = False,
 ) -> None:
     """Run the reconciler: the ledger, the Placement API, and periodic healing."""
-    leave_out_extras()
+    leave_out_extras("rich")
     from moorage_common.logs import configure_logging
     from moorage_reconciler.app import server
     from moorage_reconciler.app.config import TlsConfig
