@@ -43,7 +43,10 @@ _WANTED = {
     "sys/block/*": _DISK,
     "sys/class/block/*": _DISK,
 }
-_SERIAL_LINE = re.compile(r"^(?!flags).*(serial|identification)[^:\n]*[:=].*\n?", re.M | re.I)
+# A line of its own, or on s390 one field of each `processor` line.
+_SERIAL = re.compile(
+    r"^[^:\n]*(serial|identification)[^:\n]*:.*\n?|identification *= *\w+,? *", re.M | re.I
+)
 _NAMED_AFTER_MAC = re.compile(r"\b(enx|wlx|wwx|ibx|rocex|ibpx)[0-9a-f]{12,}")
 
 
@@ -108,7 +111,7 @@ class _Capture:
                     self.unreadable.append(str(error))
 
     def add_text(self, name: str, text: str) -> None:
-        content = _SERIAL_LINE.sub("", text) if name == "proc/cpuinfo" else text
+        content = _SERIAL.sub("", text) if name == "proc/cpuinfo" else text
         self._member(name, tarfile.REGTYPE, f"{content}\n".encode())
 
     def _member(self, name: str, kind: bytes, content: bytes = b"") -> tarfile.TarInfo:
