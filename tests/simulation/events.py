@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from moorage_common.wire.heal import UndoRequest
 from moorage_reconciler.ledger.claims import release, write_claims
 from moorage_reconciler.model.consumer import CONSUMERS, Allocation
+from moorage_reconciler.model.errors import Unavailable
 from moorage_reconciler.model.host import HOSTS
 from tests.simulation import invariants
 from tests.simulation.world import PF, Guest
@@ -138,6 +139,18 @@ async def change_hardware(sim):
     sim.rng.choice(sim.machines).change_hardware(sim.rng)
 
 
+async def crash_in_a_reshape(sim):
+    machine = sim.rng.choice(sim.machines)
+    machine.change_hardware(sim.rng)
+    sim.store.fail = sim.rng.choice(["before", "after"])
+    try:
+        await sim.report(machine)
+    except Unavailable:
+        sim.tally["crash in a reshape"] += 1
+        await sim.restart()
+    sim.store.fail = None
+
+
 async def break_host(sim):
     machine, fault = sim.rng.choice(sim.machines), sim.rng.choice(["down", "late", "libvirt"])
     if fault == "libvirt":
@@ -220,5 +233,6 @@ EVENTS = {
     a_minute_passes: 5,
     minutes_pass: 3,
     a_quarter_hour_passes: 1.5,
-    restart: 0.7,
+    restart: 0.4,
+    crash_in_a_reshape: 0.5,
 }

@@ -60,6 +60,15 @@ def _check_repair(sim, edit):
         require(heard, "a silent or incomplete host lost an allocation")
 
 
+def lost_without_a_trace(sim, batch, entries):
+    """The journal is no witness to a write that bypasses it."""
+    journalled = {edit.uuid for entry in entries for edit in entry.plan.consumers}
+    for (table, uuid), body in batch.records.items():
+        guest = sim.guests.get(uuid) if table == CONSUMERS.name and body is None else None
+        if guest and guest.alive and uuid not in journalled:
+            yield "a live guest lost its allocation, with no journal entry"
+
+
 def usage(fleet):
     used = Counter()
     for claim in fleet.all(CONSUMERS):

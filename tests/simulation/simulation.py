@@ -48,7 +48,7 @@ def simulate(seed):
 
 
 class WatchedStore(MemoryStore):
-    """Checks each journal entry against the truth at the moment that it becomes durable."""
+    """Checks each commit against the truth at the moment that it becomes durable."""
 
     def __init__(self, sim):
         super().__init__()
@@ -56,13 +56,14 @@ class WatchedStore(MemoryStore):
 
     def _apply(self, batch):
         super()._apply(batch)
-        for row in batch.appended:
-            entry = msgspec.json.decode(row.body, type=JournalEntry)
+        entries = [msgspec.json.decode(row.body, type=JournalEntry) for row in batch.appended]
+        for entry in entries:
             self.sim.tally[entry.action] += 1
             try:
                 invariants.check_entry(self.sim, entry)
             except Violation as violation:
                 self.sim.violations.append(f"{violation} ({entry.action}: {entry.why})")
+        self.sim.violations += invariants.lost_without_a_trace(self.sim, batch, entries)
 
 
 class InterruptedRuns(Runs):

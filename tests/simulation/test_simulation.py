@@ -3,8 +3,10 @@ from collections import Counter
 import pytest
 import structlog
 
+from moorage_reconciler.ledger import claims
 from moorage_reconciler.planning import heal, heal_rules
 from moorage_reconciler.services import heal as heal_service
+from moorage_reconciler.services import sync
 from tests.simulation.invariants import Violation
 from tests.simulation.simulation import simulate
 
@@ -23,6 +25,8 @@ WITHOUT = {
     "holds": (heal, "why_held", lambda *_: None),
     "release cap": (heal, "cap_releases", lambda findings, _: (findings, [])),
     "recheck in the write": (heal_service, "rechecked", lambda planned, _: planned),
+    "capacity check": (claims, "_check", lambda *_: None),
+    "order of scans": (sync, "_unless_new", lambda *_: None),
 }
 
 
@@ -35,7 +39,8 @@ def no_logs():
 def test_a_quick_slice_holds_and_meets_every_kind_of_repair_and_fault():
     tally = sum(map(simulate, range(QUICK_SEEDS)), Counter())
     repairs = ["release", "adopt", "move", "resize", "rewrite", "trim", "restore", "reshape"]
-    assert all(tally[each] for each in [*repairs, "crash", "refused", "claim refused"]), tally
+    faults = ["crash", "crash in a reshape", "refused", "claim refused"]
+    assert all(tally[each] for each in [*repairs, *faults]), tally
 
 
 def test_a_seed_repeats_exactly():
