@@ -81,14 +81,16 @@ def _change(change: RowChange) -> str:
 def _summary(report: HealReport) -> Iterator[str]:
     outcomes = Counter(finding.outcome for finding in report.findings)
     left = Counter(each.standing for each in report.findings if each.outcome == "left")
+    is_undo = any(finding.kind == "undo" for finding in report.findings)
     counts = {
-        "to repair": outcomes["planned"],
-        "repaired": outcomes["done"],
+        "to restore" if is_undo else "to repair": outcomes["planned"],
+        "restored" if is_undo else "repaired": outcomes["done"],
         "refused": outcomes["refused"],
-        "left as drift": left["drift"],
+        "not restored" if is_undo else "left as drift": left["drift"],
         "with incomplete evidence": left["incomplete"],
     }
-    tally = ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "no drift"
+    tally = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    tally = tally or ("nothing to restore" if is_undo else "no drift")
     checked = f"{_counted(report.consumers, 'consumer')} on {_counted(report.hosts, 'host')}"
     yield f"{f'Run {report.run}' if report.applied else 'Preview'}: {checked}; {tally}."
 

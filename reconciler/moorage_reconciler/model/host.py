@@ -101,6 +101,11 @@ class Clash(Record, frozen=True):
     def key(self) -> str:
         return f"{self.host_id}/{self.mark}"
 
+    @property
+    def mark_lasts(self) -> bool:
+        """Whether the agent is still told apart once it restarts or reboots."""
+        return self.mark.startswith(("machine:", "name:"))
+
 
 def derived_uuid(*parts: str) -> str:
     return str(uuid.uuid5(_NAMESPACE, "/".join(parts)))

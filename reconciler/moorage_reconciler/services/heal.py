@@ -81,7 +81,7 @@ class Healer:
                 if request.apply:
                     findings = await self._repair(plan, run, who)
                     fleet = ledger.fleet.snapshot()
-                notes = [*notes, *_what_next(findings, run)]
+                notes = [*notes, *_what_next(findings, run, request)]
             findings = findings + await runs.think(host_findings(plan, fleet))
             return await runs.think(
                 report(
@@ -158,9 +158,11 @@ def rechecked(planned: Finding, now: Situation) -> Finding:
     return current
 
 
-def _what_next(findings: Sequence[Finding], run: str) -> list[str]:
+def _what_next(findings: Sequence[Finding], run: str, request: HealRequest) -> list[str]:
     if any(finding.outcome == "planned" for finding in findings):
-        return ["Nothing was changed. `moorage heal --apply` makes these repairs."]
+        plain = request == HealRequest()
+        command = "`moorage heal --apply`" if plain else "The same command with --apply"
+        return [f"Nothing was changed. {command} makes these repairs."]
     if any(finding.outcome == "done" for finding in findings):
         return [f"`moorage undo {run}` reverses this run."]
     return []

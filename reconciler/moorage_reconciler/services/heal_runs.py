@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TypeVar
@@ -17,7 +16,6 @@ from moorage_reconciler.planning.findings_report import run_id
 
 T = TypeVar("T")
 
-_SLICE_SECONDS = 0.002
 _REST_SECONDS = 0.008
 # A claim that arrives meanwhile waits behind at most this many.
 _REPAIRS_PER_COMMIT = 16
@@ -46,19 +44,7 @@ class Runs:
 
     async def think(self, steps: Steps[T]) -> T:
         """Drive long work. No one waits on a heal as on a claim, so it rests while others write."""
-        commits, resumed = self._ledger.commits, time.perf_counter()
-        while True:
-            try:
-                next(steps)
-            except StopIteration as done:
-                result: T = done.value
-                return result
-            if time.perf_counter() - resumed > _SLICE_SECONDS:
-                await self._ledger.pause()
-                if self._ledger.commits != commits:
-                    commits = self._ledger.commits
-                    await asyncio.sleep(_REST_SECONDS)
-                resumed = time.perf_counter()
+        return await self._ledger.run(steps, rest=_REST_SECONDS)
 
     async def write(
         self, run: str, groups: Sequence[Sequence[Finding]], repair: Repair

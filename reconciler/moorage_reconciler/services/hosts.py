@@ -37,12 +37,10 @@ from moorage_reconciler.planning.reshape_carry import Blocked
 from moorage_reconciler.planning.reshape_check import check_report
 from moorage_reconciler.planning.reshape_retire import plan_retirement
 from moorage_reconciler.services.enrolment import revoke_credentials
+from moorage_reconciler.services.identity import START_AFRESH
 from moorage_reconciler.services.reshape import why_reshaped, write_journalled, write_reshape
 from moorage_reconciler.services.sync import SyncService
 
-_START_AFRESH = (
-    "stop the clone's agent, empty its state directory, and start it with a --name of its own"
-)
 _LINGERING = Index(HOSTS, lambda host: ("vanished",) if host.vanished else ())
 
 
@@ -126,10 +124,10 @@ class HostService:
             clash = _waiting_for(draft, host, newcomer)
             if clash.kind != "clone":
                 raise Conflict("the newcomer has an ID of its own; give its agent another --name")
-            if not clash.mark.startswith(("machine:", "name:")):
-                raise Conflict(f"nothing lasting tells the two apart; {_START_AFRESH}")
+            if not clash.mark_lasts:
+                raise Conflict(f"nothing lasting tells the two apart; {START_AFRESH}")
             if host.tree.launches:
-                raise Conflict(f"the clone would be sent {host.name}'s builds; {_START_AFRESH}")
+                raise Conflict(f"the clone would be sent {host.name}'s builds; {START_AFRESH}")
             draft.put(CLASHES, replace(clash, separated_as=derived_uuid("clone", clash.key)))
             return host
 

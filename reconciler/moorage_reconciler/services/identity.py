@@ -22,6 +22,9 @@ from moorage_reconciler.model.host import (
 from moorage_reconciler.model.provider import PROVIDERS, PROVIDERS_BY_NAME
 from moorage_reconciler.model.table import Index
 
+START_AFRESH = (
+    "stop the clone's agent, empty its state directory, and start it with a --name of its own"
+)
 _NAME_MARK = "id"
 _PROCESSOR_SOURCES = ("capabilities", "cpu")
 _NOVA_TRAITS = frozenset(["OWNER_NOVA", "COMPUTE_NODE"])
@@ -120,6 +123,12 @@ def describe(fleet: FleetView, clash: Clash) -> str:
             f"the agent with ID {clash.host_id} calls itself {clash.name}, but that is the host "
             f"with ID {host.id}. If it was reinstalled, `moorage hosts replace {host.name}` gives "
             "the newcomer its tree and allocations; otherwise give the newcomer another --name"
+        )
+    if not clash.mark_lasts:
+        return (
+            f"two machines have the ID {clash.host_id} and the name {host.name}; the second has "
+            f"boot ID {clash.boot_id}. To end that, {START_AFRESH}; then run "
+            f"`moorage hosts dismiss {host.name}`"
         )
     return (
         f"two machines have the ID {clash.host_id}: {host.name} ({_machine(host.machine)}) and the "

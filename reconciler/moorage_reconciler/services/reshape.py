@@ -31,11 +31,14 @@ def why_reshaped(old: Host, new: Host) -> str:
     added = [key for key, each in new.providers.items() if old.providers.get(key) != each]
     gone = [key for key, each in old.providers.items() if new.providers.get(key) != each]
     relaid = before.layout != after.layout
+    if relaid:  # That says all there is to say of the NUMA nodes.
+        nodes = {each.key for each in (*before.providers, *after.providers) if each.kind == "numa"}
+        added, gone = ([key for key in keys if key not in nodes] for keys in (added, gone))
     reasons = {
         f"{old.name} was renamed {new.name}": old.name != new.name,
         f"its layout changed from {before.layout} to {after.layout}": relaid,
-        f"it no longer reports {', '.join(gone)}": gone and not relaid,
-        f"it reports {', '.join(added)}": added and not relaid,
+        f"it no longer reports {', '.join(gone)}": gone,
+        f"it reports {', '.join(added)}": added,
         "its guest storage moved": old.pool != new.pool,
         "its topology changed": old.topology != new.topology,
         "what had vanished is released or back": old.vanished.keys() - new.vanished.keys(),

@@ -74,9 +74,9 @@ class Contact:
         for run in self.runs.values():
             same_run = run.agent.run_id == request.run_id
             same_boot = (run.agent.boot_id, run.agent.name) == (request.boot_id, request.name)
-            is_other = latest.boot_id != request.boot_id and latest.name != request.name
+            boot_is_back = same_boot and latest.boot_id != request.boot_id
             outlived = run.superseded_at is not None and began_after > run.superseded_at
-            if outlived and (same_run or (same_boot and is_other)):
+            if outlived and (same_run or boot_is_back):
                 return latest
         return None
 

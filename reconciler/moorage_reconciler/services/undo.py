@@ -9,10 +9,12 @@ from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.plans import apply_plan
 from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.errors import Conflict
+from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.healing import HOLDS, Hold
+from moorage_reconciler.model.host import HOSTS_BY_ROOT
 from moorage_reconciler.model.journal import JOURNAL
 from moorage_reconciler.model.plan import Plan
-from moorage_reconciler.model.provider import PROVIDERS
+from moorage_reconciler.model.provider import PROVIDERS, Provider
 from moorage_reconciler.planning.findings import Finding
 from moorage_reconciler.planning.findings_report import report
 from moorage_reconciler.planning.undo import plan_undo, why_no_room
@@ -29,7 +31,7 @@ class Undoer:
         async with self._runs.next() as run:
             entries, cut = await Journal(self._ledger).entries_of(undone)
             fleet = self._ledger.fleet.snapshot()
-            consumer, provider = fleet.records(CONSUMERS).get, fleet.records(PROVIDERS).get
+            consumer, provider = fleet.records(CONSUMERS).get, functools.partial(_opened, fleet)
             groups = await self._runs.think(plan_undo(entries, consumer, provider))
             findings = [finding for group in groups for finding in group]
             if request.apply:
@@ -60,7 +62,7 @@ class Undoer:
 def _restore(
     draft: Draft, group: Sequence[Finding], *, run: str, undone: str, who: str
 ) -> list[Finding]:
-    if why := why_no_room(group, lambda uuid: draft.get(PROVIDERS, uuid)):
+    if why := why_no_room(group, functools.partial(_opened, draft)):
         raise Conflict(why)
     # Room is checked above. The unit limits are not: an adopted amount never had to meet them.
     plan = Plan(consumers=tuple(edit for finding in group for edit in finding.plan.consumers))
@@ -69,6 +71,13 @@ def _restore(
         draft.append(JOURNAL, finding.journalled(draft.now, run, who, Plan(consumers=(edit,))))
         draft.put(HOLDS, Hold(edit.uuid, undone, who, draft.now))
     return [finding.done() for finding in group]
+
+
+def _opened(fleet: FleetView, uuid: str) -> Provider | None:
+    """A disabled host takes no new claims, but it takes back one that it should have kept."""
+    provider = fleet.get(PROVIDERS, uuid)
+    host = fleet.find_one(HOSTS_BY_ROOT, provider.root) if provider else None
+    return host.opened(provider) if host and provider else provider
 
 
 def _what_next(findings: Sequence[Finding], undone: str) -> list[str]:

@@ -44,7 +44,8 @@ def test_preview_apply_history_undo_and_lift(tmp_path):
         history = server.moorage("history", "--consumer", vm, "--verbose").stdout
         assert report["run"] in history and f"+ consumer {vm}" in history
 
-        assert server.moorage("undo", report["run"]).returncode == 0
+        undone = server.moorage("undo", report["run"])
+        assert undone.returncode == 0 and "1 restored" in undone.stdout
         assert vm in server.moorage("holds").stdout
         lifted = run(
             "moorage", "holds", "--url", server.url, "lift", vm, env={"MOORAGE_TOKEN": "admin"}

@@ -63,6 +63,12 @@ async def test_every_cause_of_a_block_is_named(site):
     assert site.provider(H_PF).parent == site.provider("h").uuid
 
 
+async def test_the_journal_names_a_device_that_goes_while_the_layout_changes(site):
+    await site.report(await site.join("h", host_tree("flat", devices=[gpu(GPU)])), host_tree())
+    (entry,) = await site.journal()
+    assert entry.why == f"its layout changed from flat to numa; it no longer reports gpu-{GPU}"
+
+
 async def test_hugepages_that_a_node_loses_stay_with_the_guest_bound_to_it(site):
     agent = await site.join("h", host_tree(hugepages=64))
     for name, nodes in (("bound", [1]), ("loose", [])):

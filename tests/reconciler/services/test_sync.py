@@ -251,3 +251,13 @@ async def test_identical_clones_give_themselves_away_by_taking_turns(site):
     await site.report(original)
     assert (await refusal(site, clone)).body.code == "CLONED_ID"
     assert site.host("h1") and not site.host("h2")
+
+
+async def test_a_boot_that_comes_back_gives_away_a_clone_with_the_same_name(site):
+    original, clone = await site.join("h1"), SimAgent("h1")
+    clone.restart(reboot=True)
+    await site.report(clone)
+    for _ in range(2):
+        original.restart()
+    await site.report(original)
+    assert "empty its state directory" in str(await refusal(site, clone))

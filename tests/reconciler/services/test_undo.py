@@ -98,3 +98,13 @@ async def test_retention_drops_the_oldest_and_undo_owns_up_to_it():
         await lab.periodic_run()
         assert lab.parts.ledger.commits == commits
         assert (await lab.undo(run))["standing"] == "incomplete"
+
+
+async def test_undo_restores_a_claim_on_a_disabled_host(lab):
+    await lab.claim("vm", small("h1"))
+    await lab.scan(times=2)
+    preview = await lab.heal(apply=False, host="h1")
+    assert "The same command with --apply" in preview["notes"][0]
+    run = (await lab.heal())["run"]
+    await lab.http.patch("/v1/hosts/h1", json={"disabled": True})
+    assert ((await lab.undo(run))["standing"], lab.held("vm")) == ("ok", small("h1"))
