@@ -34,7 +34,7 @@ def install():
             assert uv, "this suite installs OpenStack with uv; run it with scripts/test openstack"
             subprocess.run([uv, "venv", "-q", "--clear", "-p", sys.executable, venv], check=True)
             pip = [uv, "pip", "install", "-q", "-p", venv / "bin/python", "-r", requirements]
-            subprocess.run(pip, check=True)
+            subprocess.run([*pip, "--compile-bytecode"], check=True)
             (venv / "complete").touch()
     return venv
 

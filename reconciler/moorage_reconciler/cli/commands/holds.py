@@ -42,7 +42,11 @@ def holds(
         say("No consumer is on hold.")
 
 
-@app.command()
+@app.command(
+    epilog=examples(
+        "moorage holds lift --run 3f9c1e0a77b2", "moorage holds lift --all --os-cloud prod"
+    )
+)
 def lift(
     consumers: Annotated[list[str] | None, typer.Argument(metavar="[UUID]...")] = None,
     run: Annotated[
