@@ -169,7 +169,7 @@ class GuestMachine:
         )
         arguments = _KERNEL_ARGUMENTS + (" systemd.unit=jobs.service" if self._systemd else "")
         return [
-            *("nice", *files.qemu, *_BOARD.split(), *(_IGB.split() if self.has_igb else ())),
+            *(*files.qemu, *_BOARD.split(), *(_IGB.split() if self.has_igb else ())),
             *("-fsdev", f"local,id=f2,path={files.extras},security_model=none,readonly=on"),
             *("-device", "virtio-9p-pci,bus=pcie.0,fsdev=f2,mount_tag=extras"),
             *("-netdev", f"user,id=user,restrict=on{forwards}"),
