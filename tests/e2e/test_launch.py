@@ -22,7 +22,7 @@ def libvirtd():
 
 class Fleet:
     def __init__(self, stack, directory, libvirtd, config=None):
-        self._stack = stack
+        self.stack = stack
         self.libvirtd = libvirtd
         stack.callback(remove_domains, libvirtd)
         self.images = stack.enter_context(ImageServer())
@@ -34,7 +34,7 @@ class Fleet:
 
     def agent(self, name="hv1", libvirtd=None, **options):
         builder = Builder(libvirtd or self.libvirtd, self.server.env, name, **options)
-        self._stack.enter_context(builder).start()
+        self.stack.enter_context(builder).start()
         self.tenant.wait_until_launching(builder.log)
         return builder
 
@@ -81,20 +81,20 @@ def test_an_image_boots_heal_finds_no_drift_and_delete_leaves_nothing(make_fleet
 
 def test_a_build_that_fails_on_one_agent_succeeds_on_a_second(make_fleet):
     fleet = make_fleet()
-    with Libvirtd() as other:
-        # Far more room makes it the scheduler's first choice.
-        roomy = (
-            "[inventory.MEMORY_MB]\nallocation_ratio = 50\n[inventory.VCPU]\nallocation_ratio = 50"
-        )
-        broken = fleet.agent("broken", other, config=roomy, launch="max_image_gb = 0.00001")
-        sound = fleet.agent("sound")
-        instance = fleet.create()
-        assert fleet.tenant.wait_for(instance, "ACTIVE")["host"] == "sound"
-        sound.wait_for_console(GREETING)
-        (failed,) = (each for each in fleet.tenant.events(instance) if each["result"] == "error")
-        assert (failed["host"], failed["event"]) == ("broken", "block_device_mapping")
-        assert (domains(other), broken.leftovers()) == ({}, [])
-        assert all(name.startswith("sound") for name in fleet.tenant.show(instance)["allocations"])
+    other = fleet.stack.enter_context(Libvirtd())
+    # Far more room makes it the scheduler's first choice.
+    roomy = (
+        "[inventory.MEMORY_MB]\nallocation_ratio = 50\n[inventory.VCPU]\nallocation_ratio = 50"
+    )
+    broken = fleet.agent("broken", other, config=roomy, launch="max_image_gb = 0.00001")
+    sound = fleet.agent("sound")
+    instance = fleet.create()
+    assert fleet.tenant.wait_for(instance, "ACTIVE")["host"] == "sound"
+    sound.wait_for_console(GREETING)
+    (failed,) = (each for each in fleet.tenant.events(instance) if each["result"] == "error")
+    assert (failed["host"], failed["event"]) == ("broken", "block_device_mapping")
+    assert (domains(other), broken.leftovers()) == ({}, [])
+    assert all(name.startswith("sound") for name in fleet.tenant.show(instance)["allocations"])
 
 
 def test_a_wrong_checksum_is_an_error_that_holds_nothing(make_fleet):

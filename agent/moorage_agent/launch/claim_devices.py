@@ -61,10 +61,8 @@ class DevicePicker:
         return (*serving, *(device for _, device in spare))
 
     def _pick_function(self, provider: WantedProvider, name: str) -> None:
-        offered = [address for address, each in provider.functions.items() if each == name]
-        # A card that is offered whole lists its VFs too, as holding one of them blocks it.
         obstacles = []
-        for address in [provider.address] if provider.address in offered else offered:
+        for address in self._offered(provider, name):
             function = self._functions.get(address)
             if function and not (obstacle := self._obstacle(function)):
                 companions = tuple(each.address for each in self._companions(function))
@@ -74,6 +72,14 @@ class DevicePicker:
             obstacles.append(f"{address} {obstacle if function else 'cannot be read'}")
         detail = f"no {name} is free on {provider.key}: {'; '.join(obstacles)}"
         raise NotHere(f"the host has no free {name}", detail)
+
+    def _offered(self, provider: WantedProvider, name: str) -> list[str]:
+        """The card, or else its own VFs. A provider also lists whatever would block those."""
+        listed = [address for address, each in provider.functions.items() if each == name]
+        card = self._functions.get(provider.address or "")
+        if card is None:
+            return []
+        return [card.address] if card.address in listed else [a for a in listed if a in card.vfs]
 
     def _obstacle(self, function: Function) -> str | None:
         """The reason that a function cannot be given to a guest, or None if it can."""
