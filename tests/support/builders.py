@@ -26,6 +26,8 @@ class Builder:
         self.guests = self.directory / "moorage/guests"
         self.images = self.directory / "moorage/images"
         self.log = self.directory / "agent.log"
+        """Of the latest start."""
+        self._earlier_logs = ""
         (self.directory / "agent.toml").write_text(
             f'{config}\n[storage]\npath = "{self.directory}"\n[launch]\nenabled = true\n{launch}'
         )
@@ -35,7 +37,7 @@ class Builder:
 
     def __exit__(self, *_):
         self.kill()
-        log = self.log.read_text()
+        log = self._earlier_logs + self.log.read_text()
         print(log)
         assert "Traceback" not in log
 
@@ -43,7 +45,9 @@ class Builder:
         command = [sys.executable, *program, "run", "--name", self.name]
         command += ["--state-dir", self.state_dir, "--config", self.directory / "agent.toml"]
         command += ["--libvirt-uri", self._uri]
-        with self.log.open("ab") as log:
+        if self.log.exists():
+            self._earlier_logs += self.log.read_text()
+        with self.log.open("wb") as log:
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | self._env)
         return self
 

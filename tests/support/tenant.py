@@ -15,13 +15,13 @@ class Tenant:
         self._http = server.http
         self._patience = patience
 
-    def post(self, path, **body):
+    def post(self, path, /, **body):
         response = self._http.post(path, json=body)
         assert response.is_success, response.text
         return response
 
-    def add(self, kind, **body):
-        self.post(f"/v1/{kind}", **body)
+    def add(self, catalogue, /, **body):
+        self.post(f"/v1/{catalogue}", **body)
 
     def create(self, name="web", **body):
         return self.post(INSTANCES, name=name, **body).json()["id"]
@@ -49,10 +49,8 @@ class Tenant:
         self.wait_for(instance, "DELETED")
 
     def wait_until_launching(self, agent_log):
-        """Since the agent last started."""
-
         def ready():
-            return "taking build orders" in agent_log.read_text().rpartition("agent started")[2]
+            return "taking build orders" in agent_log.read_text()
 
         until(ready, "the agent to take build orders", self._patience)
 
