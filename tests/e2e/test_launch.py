@@ -83,9 +83,7 @@ def test_a_build_that_fails_on_one_agent_succeeds_on_a_second(make_fleet):
     fleet = make_fleet()
     other = fleet.stack.enter_context(Libvirtd())
     # Far more room makes it the scheduler's first choice.
-    roomy = (
-        "[inventory.MEMORY_MB]\nallocation_ratio = 50\n[inventory.VCPU]\nallocation_ratio = 50"
-    )
+    roomy = "[inventory.MEMORY_MB]\nallocation_ratio = 50\n[inventory.VCPU]\nallocation_ratio = 50"
     broken = fleet.agent("broken", other, config=roomy, launch="max_image_gb = 0.00001")
     sound = fleet.agent("sound")
     instance = fleet.create()

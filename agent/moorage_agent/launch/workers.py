@@ -71,12 +71,18 @@ class Workers:
         for record in self._site.records.all():
             if record.phase == "active" and record.claim and record.claim.slices:
                 try:
-                    if Attempt(self._site, record).power() == "off":
+                    if self._may_be_off(record):
                         slices.create(self._site.settings.sysfs, record.claim.slices)
-                except (VirtError, OSError, Unreadable) as error:
+                except (OSError, Unreadable) as error:
                     log.warning(
                         "a vGPU cannot be restored", instance=record.instance, error=str(error)
                     )
+
+    def _may_be_off(self, record: Record) -> bool:
+        try:
+            return Attempt(self._site, record).power() == "off"
+        except VirtError:  # So soon after a boot, libvirtd may not be up.
+            return True
 
     def _due(self) -> list[Order]:
         """Removals come first, since an instance's attempts share its UUID."""

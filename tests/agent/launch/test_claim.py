@@ -1,9 +1,11 @@
 """The local claim on made-up machines, and how its domain reads back through libvirt and heal."""
 
+import threading
 from uuid import uuid4
 from xml.etree.ElementTree import fromstring
 
 import pytest
+from msgspec import structs
 
 from moorage_agent.discovery.sysfs import Sysfs
 from moorage_agent.launch import slices
@@ -11,7 +13,10 @@ from moorage_agent.launch.claim import make_claim
 from moorage_agent.launch.definition import Disks, Platform, choose_platform, domain_xml
 from moorage_agent.launch.failures import NotHere
 from moorage_agent.launch.holdings import read_holdings
-from moorage_agent.launch.records import FORMAT, Record
+from moorage_agent.launch.records import FORMAT, Record, Records
+from moorage_agent.launch.site import Site
+from moorage_agent.launch.workers import Workers
+from moorage_agent.settings import load_settings
 from moorage_agent.virt.domain_xml import HostContext, parse_domain
 from moorage_common.wire.builds import NetworkSpec
 from moorage_common.wire.tree import provider_name
@@ -170,6 +175,16 @@ def test_vfs_avoid_other_domains_and_builds_and_a_held_pf(machine):
         machine.claim(wanted)
 
 
+def test_a_vfs_group_mate_is_never_handed_out_in_its_place(machine):
+    machine.host.link(f"{PCI}/{machine.vfs[0]}/iommu_group", "sys/kernel/iommu_groups/3")
+    machine.host.device("0000:42:00.0", "8086:a36d", "0c03", group=3)
+    machine.drive("0000:42:00.0", "xhci_hcd")
+    wanted = SMALL | {f"pf-{NIC}": {"SRIOV_NET_VF": 2}}
+    assert [each.address for each in machine.claim(wanted).devices] == machine.vfs[1:]
+    with pytest.raises(NotHere, match="no SRIOV_NET_VF is free"):
+        machine.claim(SMALL | {f"pf-{NIC}": {"SRIOV_NET_VF": 1}})
+
+
 def test_an_unreadable_domain_may_hold_anything_exclusive(machine):
     machine.domains.append((str(uuid4()), "<domain"))
     machine.claim(SMALL)
@@ -234,6 +249,17 @@ def test_a_vf_that_is_itself_a_vgpu_gets_its_type_and_loses_it_again(machine):
     assert types() == ["0", "7"]
     slices.remove(sysfs, machine.records[1].attempt, second.slices)
     assert types() == ["0", "0"]
+
+
+def test_an_active_guests_mdev_is_made_again_after_a_reboot(machine, tmp_path):
+    (piece,) = machine.claim(SMALL | {f"gpu-{SLICED}": {"VGPU": 1}}).slices
+    create = f"{PCI}/{SLICED}/mdev_supported_types/nvidia-7/create"
+    machine.host.write(create, "")
+    records = Records(tmp_path, lambda: None)
+    records.put(structs.replace(machine.records[0], phase="active"))
+    settings = load_settings(machine.host.root, f"qemu+unix:///system?socket={tmp_path}/not-up")
+    Workers(Site(settings, tmp_path, records, lambda: None), threading.Event()).restore_slices()
+    assert settings.sysfs.text(create) == piece.uuid
 
 
 def test_kvm_is_used_where_libvirt_offers_it_for_the_hosts_architecture():

@@ -11,6 +11,8 @@ from tests.support.builders import domains
 from tests.support.images import GREETING, boot_image
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.timeout(900)  # Some start the agent a dozen times.
+
 BEFORE_IT_RUNS = [
     "after:claim",
     "after:download",
