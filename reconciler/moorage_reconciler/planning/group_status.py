@@ -29,7 +29,7 @@ def guarantee_of(fleet: FleetView, group: Group, members: Whereabouts) -> Guaran
     level = effective_level(fleet, group)
     covered: tuple[FailureDomain, ...] = ("host", "rack") if level == "rack" else ("host",)
     if group.satisfaction == "strict":
-        message = f"No member is placed with another in one {level}."
+        message = f"No member is placed where it would share a {level} with another."
     else:
         message = f"Members are spread evenly, but share a {level} when nothing else has room."
     if degraded := level != group.level:

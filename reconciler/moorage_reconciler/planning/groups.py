@@ -12,6 +12,7 @@ from moorage_reconciler.model.consumer import CONSUMERS, Allocation
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.group import Group, members_of
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT, Host
+from moorage_reconciler.model.instance import INSTANCES
 from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE
 from moorage_reconciler.model.table import Index
 
@@ -58,13 +59,22 @@ def whereabouts(fleet: FleetView, group: Group) -> dict[str, set[Place]]:
     return {id: places_of(fleet, each.allocations if each else ()) for id, each in held.items()}
 
 
+def _last_seen(fleet: FleetView, instance_id: str) -> set[Place]:
+    """Releasing an allocation stops no guest, so an active member without one is still there."""
+    instance = fleet.get(INSTANCES, instance_id)
+    active = instance is not None and instance.status == "ACTIVE"
+    host = fleet.get(HOSTS, instance.host or "") if instance and active else None
+    return {Place.of(host)} if host else set()
+
+
 class SpreadRule:
     """What a group asks of one instance, given where its other members are."""
 
     def __init__(self, fleet: FleetView, group: Group, instance_id: str) -> None:
         self.group = group
         self.level = effective_level(fleet, group)
-        others = [at for id, at in whereabouts(fleet, group).items() if id != instance_id]
+        members = whereabouts(fleet, group)
+        others = [at or _last_seen(fleet, id) for id, at in members.items() if id != instance_id]
         self._on_host = Counter(place.root for places in others for place in places)
         self._in_rack = Counter(rack for at in others for rack in {place.rack for place in at})
 

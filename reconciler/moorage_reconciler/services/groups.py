@@ -11,7 +11,7 @@ from moorage_common.wire.base import FieldProblem
 from moorage_common.wire.groups import GroupList, GroupPage, GroupPatch, GroupView, NewGroup
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.model.errors import Conflict, NotFound
+from moorage_reconciler.model.errors import Conflict, NotFound, Refused
 from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.group import (
     GROUPS,
@@ -63,8 +63,7 @@ class GroupService:
                 message = f"the project already has a placement group {group.name!r}"
                 raise Conflict(message, code="ALREADY_EXISTS")
             draft.put(GROUPS, group)
-            for position, instance_id in enumerate(wanted.adopt_instance_ids):
-                _adopt(draft, caller, group, instance_id.lower(), f"adoptInstanceIds[{position}]")
+            _adopt_all(draft, caller, group, wanted.adopt_instance_ids)
             return view_of(draft, group)
 
         return await self._ledger.write(decide)
@@ -111,18 +110,29 @@ class GroupService:
         await self._ledger.write(decide)
 
 
-def _adopt(draft: Draft, caller: Caller, group: Group, instance_id: str, path: str) -> None:
+def _adopt_all(draft: Draft, caller: Caller, group: Group, ids: tuple[str, ...]) -> None:
+    """The first refusal gives the status, and lists every instance that cannot be adopted."""
+    refusals: dict[str, Refused] = {}
+    for position, instance_id in enumerate(ids):
+        try:
+            _adopt(draft, caller, group, instance_id.lower())
+        except Refused as refusal:
+            refusals[f"adoptInstanceIds[{position}]"] = refusal
+    if first := next(iter(refusals.values()), None):
+        fields = [FieldProblem(path, each.body.message) for path, each in refusals.items()]
+        raise type(first)(first.body.message, code=first.body.code, fields=fields)
+
+
+def _adopt(draft: Draft, caller: Caller, group: Group, instance_id: str) -> None:
     instance = draft.get(INSTANCES, instance_id)
     if instance is None or instance.project != group.project:
-        message = f"there is no instance {instance_id[:80]!r}"
-        raise NotFound(message, fields=[FieldProblem(path, message)])
+        raise NotFound(f"there is no instance {instance_id[:80]!r}")
     require(caller, Action.ADOPT_INSTANCE, instance.name, instance.id)
     if instance.group not in (None, group.id):
         message = f"instance {instance.id} is in another placement group"
-        raise Conflict(message, code="ALREADY_IN_GROUP", fields=[FieldProblem(path, message)])
+        raise Conflict(message, code="ALREADY_IN_GROUP")
     if has_failed(draft, instance):
-        message = f"instance {instance.id} has failed and runs nowhere"
-        raise Conflict(message, fields=[FieldProblem(path, message)])
+        raise Conflict(f"instance {instance.id} has failed and runs nowhere")
     draft.put(INSTANCES, replace(instance, group=group.id))
 
 

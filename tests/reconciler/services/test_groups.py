@@ -219,6 +219,8 @@ async def test_adoption_is_all_or_nothing_and_needs_its_own_permission(site):
     assert (await post(site, adoptInstanceIds=[free, taken])).status_code == 409
     assert (await post(site, adoptInstanceIds=[free, uuid_of("theirs")])).status_code == 404
     assert (await post(site, limited, adoptInstanceIds=[free])).status_code == 403
+    refused = (await post(site, adoptInstanceIds=[taken, free, "nobody"])).json()
+    assert [f["field"] for f in refused["fields"]] == ["adoptInstanceIds[0]", "adoptInstanceIds[2]"]
     assert (await site.show(free))["placementGroup"] is None
     assert len(site.parts.ledger.fleet.all(GROUPS)) == 1
 
@@ -258,3 +260,12 @@ async def test_what_cannot_be_read_is_absent_and_never_false(site):
     owner = {"project_id": "web", "user_id": "u", "consumer_type": "INSTANCE"}
     (await site.http.put(f"/allocations/{member}", json=claim | owner)).raise_for_status()
     assert "guarantee" not in await show(site)
+
+
+async def test_releasing_a_running_member_does_not_free_its_host(site):
+    await racks(site, None)
+    (member,) = await running(site, "h0", "a")
+    await post(site, adoptInstanceIds=[member])
+    await site.http.delete(f"/allocations/{member}")
+    (second,) = await launch(site)
+    assert "one member per host" in second["fault"]["message"]
