@@ -28,6 +28,8 @@ class Location:
         except (ArgumentError, ValueError):
             # The text is not repeated: it may hold a password.
             raise ConfigError(f"the database URL cannot be read; expected {_EXPECTED}") from None
+        if "@" in f"{parsed.host}{parsed.database}" and parsed.password is not None:
+            raise ConfigError("the database URL has two @; write one in a password as %40")
         backend = parsed.get_backend_name()
         if backend in ("postgresql", "postgres"):
             return cls(parsed)

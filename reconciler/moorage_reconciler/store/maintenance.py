@@ -5,6 +5,7 @@ A backup is a SQLite database, whatever it was made from.
 
 import contextlib
 import shutil
+import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from moorage_reconciler.store import revisions, schema, sql
 from moorage_reconciler.store.base import Database, Store
 from moorage_reconciler.store.lease import BEAT_SECONDS, TAKEOVER_SECONDS
 from moorage_reconciler.store.location import Location
-from moorage_reconciler.store.sqlite import DatabaseInUse, SqliteStore
+from moorage_reconciler.store.sqlite import DatabaseInUse, SqliteStore, locked
 
 _NOT_DATA = ("alembic_version", "lease")
 
@@ -65,6 +66,8 @@ def restore(
     with tempfile.TemporaryDirectory() as scratch:
         # An older backup is migrated, and that must not change the user's file.
         copy = Path(shutil.copyfile(file, Path(scratch, "backup.db")))
+        with contextlib.suppress(FileNotFoundError):  # A ledger's newest commits are beside it.
+            shutil.copyfile(f"{file.resolve()}-wal", f"{copy}-wal")
         try:
             if version(Location(copy)) is None:
                 raise MoorageError("it holds no ledger")
@@ -73,6 +76,8 @@ def restore(
         except MoorageError as error:
             cause = str(error).replace(f"{copy}: ", "").replace(str(copy), "it")
             raise MoorageError(f"{file} cannot be restored: {cause}") from error
+        if isinstance(location.where, Path) and location.where.is_file():
+            _make_way(location.where, replace=replace)
         with (
             _snapshot(Location(copy)) as source,
             _leading(location) as database,
@@ -83,6 +88,27 @@ def restore(
                     f"{location} holds {held} records; add --force to replace them with the backup"
                 )
             return _copy(source, target)
+
+
+def _make_way(path: Path, *, replace: bool) -> None:
+    """A damaged SQLite file cannot be written to. It is kept under another name."""
+    with locked(path):
+        if not _is_damaged(path):
+            return
+        aside = f"{path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"
+        if not replace:
+            raise MoorageError(f"{path} is damaged; add --force to move it aside and restore")
+        for suffix in ("-wal", "-shm", ""):
+            with contextlib.suppress(FileNotFoundError):
+                Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        with contextlib.closing(sqlite3.connect(path)) as connection:
+            return bool(connection.execute("PRAGMA quick_check").fetchone() != ("ok",))
+    except sqlite3.DatabaseError as error:
+        return error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
 
 
 @contextlib.contextmanager

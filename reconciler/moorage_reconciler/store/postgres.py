@@ -56,8 +56,9 @@ class PostgresStore:
         self._engine = postgres_engine(url)
         event.listen(self._engine, "connect", _end_frozen_transactions)
         with sql.translated(shown), self._engine.begin() as connection:
-            if revisions.check_usable(connection, shown) is None:
+            if revisions.revision_of(connection) is None:  # Another may be creating it right now.
                 self._migrate(connection)
+            revisions.check_usable(connection, shown)
         self._lease = Lease(self._engine)
 
     def close(self) -> None:
@@ -72,7 +73,8 @@ class PostgresStore:
                 return False
             # Only the leader migrates, so an older reconciler never has its schema changed.
             with self._engine.begin() as connection:
-                self._migrate(connection)
+                if revisions.revision_of(connection) != revisions.HEAD:
+                    self._migrate(connection)
             return True
 
     def leads(self) -> bool:

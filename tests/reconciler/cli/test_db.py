@@ -49,3 +49,19 @@ def test_mistakes_are_named_and_overwrite_nothing(tmp_path):
         done = db(*arguments)
         assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
     assert notes.read_text().startswith("not a database")
+
+
+def test_a_crashed_ledger_is_restored_whole_even_over_a_damaged_one(tmp_path):
+    with Server(tmp_path / "crashed") as crashed:
+        host = add_provider(crashed.http, "h1", VCPU=8)
+        guest, _ = claim(crashed.http, host, VCPU=2)
+        crashed.kill()
+    target = Server(tmp_path / "target")
+    target.state_dir.mkdir()
+    (target.state_dir / "moorage.db").write_text("damaged " * 1000)
+    restore = ("restore", crashed.state_dir / "moorage.db", "--state-dir", target.state_dir)
+    assert "is damaged; add --force" in db(*restore).stderr
+    assert db(*restore, "--force").returncode == 0
+    assert next(target.state_dir.glob("*.damaged-*")).read_text().startswith("damaged")
+    with target:
+        assert holders(target.http, host) == {guest: {"VCPU": 2}}

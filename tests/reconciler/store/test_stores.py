@@ -2,13 +2,16 @@ import contextlib
 import threading
 import time
 
+import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from moorage_common.errors import ConfigError
 from moorage_reconciler.store import lease, revisions, schema
 from moorage_reconciler.store.base import Batch, LogRow, StoreError, Superseded
 from moorage_reconciler.store.location import Location
+from moorage_reconciler.store.postgres import _SCHEMA_LOCK
 from moorage_reconciler.store.revisions import WrongSchema
 from moorage_reconciler.store.sqlite import DatabaseInUse
 
@@ -84,6 +87,33 @@ def test_sqlite_syncs_every_commit_and_has_one_writer(tmp_path):
 def test_a_password_is_not_shown():
     shown = str(Location.parse("postgresql://me:secret@db/moorage?password=secret", None))
     assert shown == "postgresql://me:***@db/moorage"
+    with pytest.raises(ConfigError, match="%40") as refusal:
+        Location.parse("postgresql://me:top@secret@db/moorage", None)
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_reconciler_starts_while_another_creates_the_schema(postgres, monkeypatch):
+    url, revision_of = postgres.new_database(), revisions.revision_of
+
+    def overtaken(connection):
+        monkeypatch.undo()
+        found = revision_of(connection)
+        with opened(url):
+            return found
+
+    monkeypatch.setattr(revisions, "revision_of", overtaken)
+    with opened(url) as store:
+        assert store.leads()
+
+
+def test_a_takeover_does_not_wait_for_a_frozen_holder_of_the_schema_lock(postgres):
+    url = postgres.new_database()
+    with opened(url):
+        pass
+    with psycopg.connect(url) as frozen:
+        frozen.execute(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
+        with opened(f"{url}?options=-clock_timeout%3D2000") as store:
+            assert store.leads()
 
 
 def test_a_lease_passes_at_once_when_it_is_given_up(postgres):
