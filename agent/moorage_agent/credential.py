@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -76,6 +77,7 @@ class Credential:
         # A request whose answer was lost may yet take effect, so its secret is used again.
         secret = _read(self._next) or new_secret()
         write_durably(self._next, f"{secret}\n".encode())
+        _hand_to_the_agent(self._next)
         return hash_secret(secret)
 
     def _adopt_next(self, token: str | None, path: str, body: object) -> None:
@@ -103,9 +105,17 @@ class Credential:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         """`rotate` runs beside the daemon."""
-        with self._file.with_suffix(".lock").open("a") as lock:
+        path = self._file.with_suffix(".lock")
+        with path.open("a") as lock:
+            _hand_to_the_agent(path)
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
+
+
+def _hand_to_the_agent(path: Path) -> None:
+    """Root may rotate the credential of an agent that runs as the state directory's owner."""
+    if os.geteuid() == 0 and (owner := path.parent.stat()).st_uid != 0:
+        os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
 def _read(path: Path) -> str | None:

@@ -1,5 +1,6 @@
 """The deployment page, followed under a real systemd with all of the hardening on."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 import trustme
 
+from tests.support.images import GREETING, boot_image
 from tests.support.waiting import until
 from tests.systemd.container import booted
 
@@ -38,6 +40,7 @@ def machine(tmp_path_factory):
     subprocess.run(venv, check=True)
     install = ["uv", "pip", "install", "-q", "--python", shared / "moorage", f"{ROOT}[libvirt]"]
     subprocess.run([*install, "--reinstall-package=moorage", "--compile-bytecode"], check=True)
+    (shared / "hello.raw").write_bytes(boot_image())
     authority = trustme.CA()
     authority.cert_pem.write_to_path(shared / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(shared / "s.pem")
@@ -125,3 +128,53 @@ def test_the_heal_service_fails_only_while_evidence_is_incomplete(machine):
     until(lambda: heal() == ("exit-code", "4"), "an incomplete run", 120)
     machine.sh(LIBVIRT)
     until(lambda: heal() == ("success", "0"), "a clean run", 120)
+
+
+@pytest.mark.parametrize("user", ["", "runuser -u moorage-agent --"], ids=["root", "agent"])
+def test_the_running_agent_follows_a_rotation(machine, user):
+    pid, secret = show(machine, "moorage-agent", "MainPID"), "/var/lib/moorage-agent/credential"
+    before = machine.sh(f"cat {secret}")
+    machine.sh(f"""
+        {user} moorage-agent rotate --state-dir /var/lib/moorage-agent \
+            --url https://127.0.0.1:8778 --ca-file /etc/moorage/ca.pem
+        systemctl restart moorage
+        systemctl reload moorage-agent
+    """)
+    reports(machine)
+    assert show(machine, "moorage-agent", "MainPID") == pid
+    assert "not valid" in machine.sh(f"MOORAGE_TOKEN={before} moorage hosts 2>&1", check=False)
+
+
+def test_an_online_backup_is_restored(machine):
+    state, db = "--state-dir /var/lib/moorage", "runuser -u moorage -- moorage db"
+    machine.sh(f"""
+        {db} backup /var/lib/moorage/backup.db {state}
+        moorage token create later --project shop
+        systemctl stop moorage
+        {db} restore /var/lib/moorage/backup.db {state} --force
+        systemctl start moorage
+    """)
+    reports(machine)
+    assert "later" not in machine.sh("moorage token list")
+
+
+def test_the_drop_in_lets_the_agent_build_and_delete_a_guest(machine):
+    checksum = hashlib.sha256(boot_image()).hexdigest()
+    machine.sh(f"""
+        install -m 644 /mnt/hello.raw /srv/hello.raw
+        moorage install agent --launch
+        printf '[launch]\\nenabled = true\\nvirt_type = "qemu"\\n' >> /etc/moorage/agent.toml
+        systemctl restart moorage-agent
+        moorage flavor create tiny --vcpus 1 --ram 32 --disk 1
+        moorage image create hello file:///srv/hello.raw --format raw --sha256 {checksum}
+    """)
+    log = "journalctl -o cat -u moorage-agent"
+    until(lambda: "taking build orders" in machine.sh(log), "the agent to take build orders", 120)
+    machine.sh("moorage instance create web --project shop --flavor tiny --image hello --wait")
+    guests = "/var/lib/libvirt/images/moorage/guests"
+    until(lambda: GREETING in machine.sh(f"cat {guests}/*/console.log"), "the guest to boot", 120)
+    assert "Seccomp:\t2" in machine.sh(
+        f"cat /proc/{show(machine, 'moorage-agent', 'MainPID')}/status"
+    )
+    machine.sh("moorage instance delete web --project shop --wait")
+    assert machine.sh(f"ls -A {guests}") == ""

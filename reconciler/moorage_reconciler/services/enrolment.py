@@ -36,6 +36,12 @@ def require_host(fleet: FleetView, caller: Caller, host_id: str, name: str | Non
         raise Forbidden(f"the name {name} belongs to another host")
 
 
+def require_witness(caller: Caller, name: str) -> None:
+    """A witness is known by its name alone, so it has to be the name that was enrolled."""
+    if not caller.is_admin and name != caller.principal:
+        raise Forbidden(f"this credential is for {caller.principal}; enrol again as {name}")
+
+
 def revoke_credentials(draft: Draft, host_id: str) -> None:
     for credential in draft.find(CREDENTIALS_BY_HOST, host_id):
         draft.delete(TOKENS, credential.hash)

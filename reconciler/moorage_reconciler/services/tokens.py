@@ -57,7 +57,8 @@ class TokenService:
     async def ensure_admin_token(self, path: Path) -> None:
         """Whoever owns the state directory is an administrator: a lost token is made anew."""
         secret = path.read_text(errors="replace").strip() if path.exists() else ""
-        if self._ledger.fleet.get(TOKENS, hash_secret(secret)) is None:
+        token = self._ledger.fleet.get(TOKENS, hash_secret(secret))
+        if token is None or "admin" not in token.roles:
             secret = new_secret()
             write_durably(path, f"{secret}\n".encode())
             await self.create(NewToken("admin", "admin", "admin"), secret)

@@ -5,6 +5,7 @@ import pytest
 from moorage_common.errors import ApiError
 from moorage_common.wire.enrolment import hash_secret, new_secret
 from moorage_reconciler.model.consumer import CONSUMERS
+from moorage_reconciler.services.tokens import TokenService
 from tests.support.agents import SimAgent, domain
 from tests.support.ledgers import ManualClock, reconciler, uuid_of
 
@@ -91,3 +92,11 @@ async def test_claiming_to_run_anothers_guest_moves_and_releases_nothing(fleet, 
         assert set(held.allocations) <= set(
             parts.ledger.fleet.get(CONSUMERS, held.uuid).allocations
         )
+
+
+async def test_a_host_cannot_keep_a_lost_admin_token_from_being_replaced(fleet, tmp_path):
+    parts, _, _, _, (peer, _) = fleet
+    rotated = await peer.post("/v1/enrol/rotate", json={"secretHash": hash_secret("")})
+    assert rotated.status_code == 204
+    await TokenService(parts.ledger).ensure_admin_token(tmp_path / "admin.token")
+    assert (tmp_path / "admin.token").exists()
