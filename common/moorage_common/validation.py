@@ -22,6 +22,20 @@ _WORDS = {
     "array": "a list",
     "object": "a table of keys and values",
 }
+_PATTERN_WORDS = {
+    r"^[^\x00-\x1f\x7f]+": "printable text",
+    r"^[^\x00-\x1f\x7f/]+": "printable text with no slash",
+    r"^[^\x00]*": "text with no NUL",
+    "^[0-9a-f]{8}(": "a UUID in lower case",
+    "^[0-9a-f]{64}": "64 hex digits in lower case",
+    "^[0-9a-fA-F]{64}": "64 hex digits",
+    "^[A-Z0-9_]+": "upper-case letters, digits and _",
+    "^([A-Z0-9_]+": "upper-case letters, digits and _",
+    "^(https?://": "an http://, https:// or file:/// URL",
+    "^https?://": "an http:// or https:// URL",
+    "^[0-9]{1,20}_": "the `next` of an earlier page",
+}
+"""By how the pattern begins."""
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
@@ -95,6 +109,9 @@ def _in_words(message: str, value: object, kind: Any) -> str:
         return f"expected one of {', '.join(map(repr, get_args(kind)))}, got {shown}"
     if not message.startswith("Expected"):
         return message
+    for beginning, words in _PATTERN_WORDS.items():
+        if f"matching regex {repr(beginning)[:-1]}" in message:
+            return f"expected {words}, got {shown}"
     expected = re.sub(
         r"`([\w |]+)`",
         lambda match: " or ".join(_WORDS.get(n, n) for n in match[1].split(" | ") if n != "null"),

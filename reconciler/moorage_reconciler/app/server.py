@@ -37,10 +37,18 @@ def serve(options: ServerOptions, beside: Beside[T] | None = None) -> T | None:
     context = tls.server_context(config.tls) if config.tls else None
     with listening.bind(config.listen) as listener:
         _check_exposure(options, config, listener)
-        options.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_state_dir(options.state_dir)
         with contextlib.closing(location.open()) as database:
             process = _Process(options, Terms(options, config, database), listener, context)
             return uvloop.run(process.run(beside))
+
+
+def _make_state_dir(path: Path) -> None:
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise ConfigError(f"{path} cannot be the state directory: {cause}") from error
 
 
 def _check_exposure(options: ServerOptions, config: ServerConfig, listener: socket.socket) -> None:

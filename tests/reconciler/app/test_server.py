@@ -150,3 +150,9 @@ def test_metrics_count_capacity_commits_and_requests(server):
     assert found["moorage_used", "VCPU"] == 3
     assert found["moorage_commits_total",] == 3
     assert found["moorage_request_seconds_count", "allocations"] == 1
+
+
+def test_a_file_is_refused_as_the_state_directory(tmp_path):
+    (tmp_path / "file").touch()
+    done = run("moorage", "serve", "--listen", "127.0.0.1:0", "--state-dir", tmp_path / "file")
+    assert done.returncode == 1 and "cannot be the state directory: it is a file" in done.stderr

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from moorage_common.wire.base import ErrorBody
+from moorage_common.wire.instances import IDEMPOTENCY_KEY, NewInstance
 from moorage_reconciler.api.v1.access import anyone
 from moorage_reconciler.api.v1.routing import PREFIX, Endpoint, route
 
@@ -16,6 +17,13 @@ Json = dict[str, Any]
 
 _NOTHING = type(None)
 _REFERENCE = "#/components/schemas/{name}"
+_IDEMPOTENCY_KEY = {
+    "name": IDEMPOTENCY_KEY,
+    "in": "header",
+    "required": False,
+    "description": "A retry with the same key gives the same instance.",
+    "schema": {"type": "string", "pattern": "^[ -~]{1,255}$"},
+}
 
 
 class OpenApiRoutes:
@@ -73,6 +81,8 @@ def _operation(endpoint: Endpoint, path: str, schemas: dict[Any, Json], componen
             {"name": name, "in": "query", "required": name in fields["required"], "schema": schema}
             for name, schema in fields["properties"].items()
         ]
+    if endpoint.parameters.get("body") is NewInstance:
+        parameters.append(_IDEMPOTENCY_KEY)
     name = endpoint.handler.__qualname__.replace("Routes.", ".")
     operation = {"operationId": name, "parameters": parameters, "responses": responses}
     if description := inspect.getdoc(endpoint.handler):

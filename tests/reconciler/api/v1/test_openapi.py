@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.ledgers import reconciler
 from tests.support.server import Server, run
 from tests.support.sysfs import FakeHost
 
@@ -38,3 +39,17 @@ def test_schemathesis(tmp_path, examples, phases, config):
         done = run("schemathesis", "run", schema, *options, cwd=tmp_path, timeout=1400)
     assert done.returncode == 0, done.stdout[-8000:]
     assert "Traceback" not in server.log.read_text()
+
+
+@pytest.mark.anyio
+async def test_the_idempotency_key_is_declared_where_it_counts():
+    async with reconciler() as (_, http):
+        paths = (await http.get("/v1/openapi.json")).json()["paths"]
+    headers = [
+        (method, path, each["name"])
+        for path, operations in paths.items()
+        for method, operation in operations.items()
+        for each in operation["parameters"]
+        if each["in"] == "header"
+    ]
+    assert headers == [("post", "/v1/projects/{project}/compute/instances", "Idempotency-Key")]
