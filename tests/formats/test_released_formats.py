@@ -1,0 +1,80 @@
+"""What each release stored opens whole."""
+
+import contextlib
+import json
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from moorage_agent.launch.records import Records
+from moorage_reconciler.ledger import codec
+from moorage_reconciler.model.tables import TABLES
+from moorage_reconciler.store.location import Location
+from moorage_reconciler.store.revisions import HEAD
+from tests.support.ledgers import reconciler
+from tests.support.server import Server, run
+from tests.support.sysfs import FakeHost
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(params=sorted(path.name for path in HERE.glob("[0-9]*")))
+def stored(request, tmp_path):
+    return Path(shutil.copytree(HERE / request.param, tmp_path / "state"))
+
+
+def within(old, new):
+    """The new value, less the fields that a later release has added."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: within(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        unordered = all(isinstance(each, str) for each in old) and set(old) == set(map(str, new))
+        return old if unordered else [within(*pair) for pair in zip(old, new, strict=True)]
+    return new
+
+
+def test_this_release_has_recorded_every_kind_of_record(tmp_path):
+    shutil.copy(HERE / HEAD / "moorage.db", tmp_path)
+    with contextlib.closing(Location.parse(None, tmp_path).open()) as store:
+        assert [table.name for table in TABLES if not list(store.load(table.name))] == []
+
+
+def test_no_stored_field_is_dropped(stored):
+    with contextlib.closing(Location.parse(None, stored).open()) as store:
+        for table in TABLES:
+            for body in list(store.load(table.name)):
+                (record,) = codec.decode(table.record, [body])
+                assert within(json.loads(body), json.loads(codec.encode(record))) == json.loads(
+                    body
+                )
+    (file,) = (stored / "agent/builds").iterdir()
+    (build,) = Records(file.parent, lambda: None).all()
+    written = json.loads(file.read_text())
+    assert within(written, json.loads(msgspec.json.encode(build))) == written
+
+
+@pytest.mark.anyio
+async def test_a_restored_database_gives_the_recorded_answers(stored, database_url):
+    assert (
+        run(
+            "moorage", "db", "restore", stored / "moorage.db", "--database", database_url
+        ).returncode
+        == 0
+    )
+    with contextlib.closing(Location.parse(database_url, None).open()) as store:
+        assert store.try_to_lead()
+        async with reconciler(store=store) as (_, http):
+            for path, recorded in json.loads((stored / "answers.json").read_text()).items():
+                assert within(recorded, (await http.get(path)).json()) == recorded, path
+
+
+def test_an_agent_keeps_its_id_and_its_credential(stored, tmp_path):
+    host_id = json.loads((stored / "agent/agent.json").read_text())["hostId"]
+    options = ["--name", "enrolled", "--root", FakeHost(tmp_path / "host").two_nodes().root]
+    options += ["--state-dir", stored / "agent"]
+    with Server(tmp_path, auth="token") as server:
+        env = {"MOORAGE_URL": server.url, "XDG_STATE_HOME": "/absent"}
+        assert run("moorage-agent", "run", "--once", *options, env=env).returncode == 0
+        assert server.http.get("/v1/hosts/enrolled").json()["id"] == host_id
