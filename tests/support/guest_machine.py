@@ -5,7 +5,7 @@
 
 Its root is this machine's, read-only under a layer in memory, so the virtualenv works unchanged.
 `directory` is writable on both sides under the same path. Of the network it reaches only `ports`,
-at HOST_ADDRESS. With `systemd=True`, PID 1 is systemd, stopped at basic.target.
+at HOST_ADDRESS.
 """
 
 import gzip
@@ -70,19 +70,16 @@ mount -t sysfs sys /new/sys
 mount -t tmpfs -o mode=755 run /new/run
 mount -t 9p -o $options share /new{directory}
 cp /jobs /new/usr/sbin/jobs
-cp /jobs.service /new/etc/systemd/system/
 rm -f /new/.dockerenv
-exec switch_root /new {init}
+exec switch_root /new /usr/sbin/jobs
 """
 
 _JOBS = """#!/bin/sh
 export PATH=/usr/sbin:/usr/bin HOME=/root
-if [ $$ = 1 ]; then
-    mkdir -p /dev/pts /dev/shm /dev/hugepages
-    mount -t devpts devpts /dev/pts
-    mount -t hugetlbfs hugetlbfs /dev/hugepages
-    mount -t cgroup2 cgroup2 /sys/fs/cgroup
-fi
+mkdir -p /dev/pts /dev/shm /dev/hugepages
+mount -t devpts devpts /dev/pts
+mount -t hugetlbfs hugetlbfs /dev/hugepages
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
 modprobe virtio_net
 for link in /sys/bus/virtio/devices/*/net/*; do
     busybox ifconfig "$(basename "$link")" 10.0.2.15 netmask 255.255.255.0
@@ -97,21 +94,14 @@ while read -r job; do
     mv "$job.tmp" "$job.status"
 done
 """
-_JOBS_UNIT = """[Unit]
-Requires=basic.target
-After=basic.target
-[Service]
-ExecStart=/usr/sbin/jobs
-"""
 
 
 class GuestMachine:
-    def __init__(self, directory, *, ports=(), systemd=False):
+    def __init__(self, directory, *, ports=()):
         self.directory = Path(directory)
         self._files = GuestFiles()
         self.has_igb = self._files.has_igb
         self._ports = ports
-        self._systemd = systemd
         self._numbers = itertools.count()
 
     def __enter__(self):
@@ -167,13 +157,12 @@ class GuestMachine:
             f",guestfwd=tcp:{HOST_ADDRESS}:{port}-cmd:{files.busybox} nc 127.0.0.1 {port}"
             for port in self._ports
         )
-        arguments = _KERNEL_ARGUMENTS + (" systemd.unit=jobs.service" if self._systemd else "")
         return [
             *(*files.qemu, *_BOARD.split(), *(_IGB.split() if self.has_igb else ())),
             *("-fsdev", f"local,id=f2,path={files.extras},security_model=none,readonly=on"),
             *("-device", "virtio-9p-pci,bus=pcie.0,fsdev=f2,mount_tag=extras"),
             *("-netdev", f"user,id=user,restrict=on{forwards}"),
-            *("-kernel", files.kernel, "-append", arguments),
+            *("-kernel", files.kernel, "-append", _KERNEL_ARGUMENTS),
         ]
 
     def _write_initramfs(self):
@@ -183,10 +172,8 @@ class GuestMachine:
         for position, module in enumerate(self._files.boot_modules()):
             shutil.copy(module, tree / f"modules/{position:02}-{module.name}")
         directory = shlex.quote(str(self.directory))
-        init = "/lib/systemd/systemd" if self._systemd else "/usr/sbin/jobs"
-        (tree / "jobs.service").write_text(_JOBS_UNIT)
         for name, script in (("init", _INIT), ("jobs", _JOBS)):
-            (tree / name).write_text(script.format(directory=directory, init=init))
+            (tree / name).write_text(script.format(directory=directory))
             (tree / name).chmod(0o755)
         names = "".join(f"{path.relative_to(tree)}\n" for path in sorted(tree.rglob("*")))
         archive = subprocess.check_output(
