@@ -1,12 +1,12 @@
 """Choosing hosts for an instance.
 
 The order is: how well its group is spread, then NUMA locality, then the weighers' score. Hosts are
-visited by score, so the walk ends once no later host can beat those that it has found.
+visited by locality and score, so the walk ends once it has enough that crowd no group.
 """
 
 from bisect import insort
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from moorage_reconciler.model.evidence import Evidence
@@ -19,7 +19,7 @@ from moorage_reconciler.planning.demand import Needs, needs_of
 from moorage_reconciler.planning.filters import Ruling, Stage
 from moorage_reconciler.planning.groups import Place, SpreadRule
 from moorage_reconciler.planning.schedule_host import Locality, Offer, offer_of
-from moorage_reconciler.planning.schedule_ranking import Standing
+from moorage_reconciler.planning.schedule_prospects import Prospects, Standing
 
 _MOST_NEW_ANSWERS = 64
 _UNCROWDED = (0, 0)
@@ -49,31 +49,23 @@ class Selection:
         group = fleet.get(GROUPS, instance.group) if instance.group else None
         self._rule = SpreadRule(fleet, group, instance.id) if group else None
 
-    def shortlist(self, best_first: Sequence[Standing], length: int) -> list[Choice]:
+    def shortlist(self, prospects: Prospects, length: int, but: Collection[str]) -> list[Choice]:
         """The best hosts, in order."""
-        needs, to_beat = self.needs, Locality.NOWHERE
         choices: list[Choice] = []
-        for standing in best_first:
-            if (bound := standing.bounds.get(needs)) is None:
-                bound = standing.bound(needs)
-            if bound >= to_beat:
-                continue
-            crowding = self._crowding(standing.host)
-            if len(choices) == length and (crowding, bound) >= choices[-1].merit:
-                continue
-            if self._why_not_now(standing.host):
-                continue
-            if isinstance(offer := self._answer(standing), Offer):
-                choice = Choice((crowding, offer.locality), standing.host, offer)
-                insort(choices, choice, key=lambda each: each.merit)
-                del choices[length:]
+
+        def worth_asking(host: Host) -> bool:
+            beaten = len(choices) == length and self._crowding(host) >= choices[-1].merit[0]
+            return not (beaten or host.id in but or self._why_not_now(host))
+
+        for host, offer in prospects.offers(worth_asking, self._answer):
+            choice = Choice((self._crowding(host), offer.locality), host, offer)
+            insort(choices, choice, key=lambda each: each.merit)
+            del choices[length:]
             if len(choices) == length and choices[-1].merit[0] == _UNCROWDED:
-                to_beat = choices[-1].offer.locality
-                if to_beat is Locality.LOCAL:
-                    break
+                break
         return choices
 
-    def rulings(self, standings: Sequence[Standing]) -> Counter[Ruling]:
+    def rulings(self, standings: Iterable[Standing]) -> Counter[Ruling]:
         """How many hosts each reason rules out."""
         answers = ((each.host, self._answer(each)) for each in standings)
         found = (a if isinstance(a, Ruling) else self._why_not_now(host) for host, a in answers)

@@ -7,48 +7,15 @@ from collections.abc import Collection
 from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_POOL, HOSTS_BY_ROOT, Host
 from moorage_reconciler.model.instance import BUILDS_BY_HOST
-from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, Provider, Tree
+from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, Provider
 from moorage_reconciler.planning import weighers
 from moorage_reconciler.planning.demand import Needs
-from moorage_reconciler.planning.filters import Ruling
 from moorage_reconciler.planning.fit_compute import DISK_GB
-from moorage_reconciler.planning.schedule_host import Locality, Offer, at_best, offer_of
+from moorage_reconciler.planning.schedule_prospects import Prospects, Standing, rank_of
 from moorage_reconciler.planning.weighers import Figures, Load, Weights
 
-_MOST_ANSWERS_KEPT = 32
+_MOST_KINDS_KEPT = 32
 _HOSTS_BETWEEN_PAUSES = 10
-
-
-class Standing:
-    """One host as it was last weighed. It is replaced, answers and all, when the host changes."""
-
-    __slots__ = ("answers", "bounds", "host", "load", "rank", "tree")
-
-    def __init__(self, host: Host, tree: Tree, load: Load) -> None:
-        self.host = host
-        self.tree = tree
-        self.load = load
-        self.rank = (0.0, host.name, host.id)
-        self.answers: dict[Needs, Offer | Ruling] = {}
-        self.bounds: dict[Needs, Locality] = {}
-        """The best locality that it might offer. It is exact once the host has been asked."""
-
-    def bound(self, needs: Needs) -> Locality:
-        if len(self.bounds) >= _MOST_ANSWERS_KEPT:
-            self.forget()
-        self.bounds[needs] = at_best(self.host, self.tree, needs)
-        return self.bounds[needs]
-
-    def ask(self, fleet: FleetView, needs: Needs) -> Offer | Ruling:
-        if len(self.answers) >= _MOST_ANSWERS_KEPT:
-            self.forget()
-        answer = self.answers[needs] = offer_of(fleet, self.host, needs)
-        self.bounds[needs] = answer.locality if isinstance(answer, Offer) else Locality.NOWHERE
-        return answer
-
-    def forget(self) -> None:
-        self.answers.clear()
-        self.bounds.clear()
 
 
 class Ranking:
@@ -58,11 +25,20 @@ class Ranking:
         self.weights = weights
         self.best_first: list[Standing] = []
         self._by_host: dict[str, Standing] = {}
+        self._prospects: dict[Needs, Prospects] = {}
         self._largest = Figures(1, 1, 1)
         self._stale_hosts = {host.id for host in fleet.all(HOSTS)}
         self._stale_roots: set[str] = set()
         self._lenders: dict[str, Provider] = {}
         self._failures: defaultdict[str, list[float]] = defaultdict(list)
+
+    def prospects(self, needs: Needs) -> Prospects:
+        """Those of the kinds of request that came last are kept."""
+        kept = self._prospects
+        kept[needs] = kept.pop(needs, None) or Prospects(needs, self.best_first)
+        if len(kept) > _MOST_KINDS_KEPT:
+            del kept[next(iter(kept))]
+        return kept[needs]
 
     def mark(self, hosts: Collection[str], roots: Collection[str] = ()) -> None:
         self._stale_hosts.update(hosts)
@@ -115,13 +91,18 @@ class Ranking:
         load = Load(free, *circumstances, has_gpus=bool(weighers.accelerators_of(tree)))
         if (largest := Figures(*map(max, self._largest, capacity))) != self._largest:
             self._largest = largest
-            self.best_first = sorted(map(self._ranked, self.best_first), key=_rank)
+            self._prospects.clear()
+            self.best_first = sorted(map(self._ranked, self.best_first), key=rank_of)
         standing = self._by_host[host_id] = self._ranked(Standing(host, tree, load))
-        insort(self.best_first, standing, key=_rank)
+        insort(self.best_first, standing, key=rank_of)
+        for each in self._prospects.values():
+            each.replace(host_id, None, standing)
 
     def _drop(self, host_id: str) -> None:
         if old := self._by_host.pop(host_id, None):
-            del self.best_first[bisect_left(self.best_first, old.rank, key=_rank)]
+            del self.best_first[bisect_left(self.best_first, old.rank, key=rank_of)]
+            for each in self._prospects.values():
+                each.replace(host_id, old, None)
 
     def _ranked(self, standing: Standing) -> Standing:
         score = weighers.score(standing.load, self._largest, self.weights)
@@ -141,11 +122,8 @@ class Ranking:
         self._lenders[root] = lender = tree.root
         only_disk = len(tree.providers) == 1 and lender.inventories.keys() == {DISK_GB}
         if before is None or before.traits != lender.traits or not only_disk:
+            self._prospects.clear()
             for standing in self.best_first:
-                standing.forget()
+                standing.answers.clear()
         if before is None or weighers.pool_free(before) != weighers.pool_free(lender):
             self._stale_hosts.update(host.id for host in fleet.find(HOSTS_BY_POOL, root))
-
-
-def _rank(standing: Standing) -> tuple[float, str, str]:
-    return standing.rank

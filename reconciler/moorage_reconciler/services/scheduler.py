@@ -153,9 +153,9 @@ class Scheduler:
         length = max(attempts, 1) if selection.needs.built else 1
         conflicted: set[str] = set()
         while True:
-            hosts = self._ranking.best_first
-            hosts = [s for s in hosts if s.host.id not in conflicted] if conflicted else hosts
-            if not (choices := selection.shortlist(hosts, length)):
+            prospects = self._ranking.prospects(selection.needs)
+            if not (choices := selection.shortlist(prospects, length, but=conflicted)):
+                hosts = (s for s in self._ranking.best_first if s.host.id not in conflicted)
                 return self._refuse(draft, instance, selection.rulings(hosts))
             best, *alternates = choices
             host = draft.get(HOSTS, best.host.id)
