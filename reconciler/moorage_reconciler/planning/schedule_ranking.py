@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from moorage_reconciler.model.fleet import FleetView, Steps
-from moorage_reconciler.model.host import HOSTS, HOSTS_BY_POOL, HOSTS_BY_ROOT, Host
+from moorage_reconciler.model.host import HOSTS, HOSTS_BY_POOL, HOSTS_BY_ROOT
 from moorage_reconciler.model.instance import BUILDS_BY_HOST
 from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, Provider
 from moorage_reconciler.planning import weighers
@@ -28,7 +28,7 @@ class Ranking:
         self._prospects: dict[Needs, Prospects] = {}
         self._largest = Figures(1, 1, 1)
         self._stale_hosts = {host.id for host in fleet.all(HOSTS)}
-        self._stale_roots: set[str] = set()
+        self._stale_roots = {each.root for each in fleet.all(PROVIDERS) if _lends(each)}
         self._lenders: dict[str, Provider] = {}
         self._failures: defaultdict[str, list[float]] = defaultdict(list)
 
@@ -98,6 +98,11 @@ class Ranking:
         for each in self._prospects.values():
             each.replace(host_id, None, standing)
 
+    def weigh_afresh(self, fleet: FleetView, host_id: str) -> None:
+        """Its answers go even if it has not changed, since a provider that lends to it may have."""
+        self._drop(host_id)
+        self.weigh(fleet, host_id)
+
     def _drop(self, host_id: str) -> None:
         if old := self._by_host.pop(host_id, None):
             del self.best_first[bisect_left(self.best_first, old.rank, key=rank_of)]
@@ -109,21 +114,32 @@ class Ranking:
         standing.rank = (-score, standing.host.name, standing.host.id)
         return standing
 
+    def _forget_answers(self) -> None:
+        self._prospects.clear()
+        for standing in self.best_first:
+            standing.answers.clear()
+
     def _note_root(self, fleet: FleetView, root: str) -> None:
         if host := fleet.find_one(HOSTS_BY_ROOT, root):
             self._stale_hosts.add(host.id)
             return
         tree = fleet.tree(root)
-        if tree is None or not any(
-            SHARES_VIA_AGGREGATE in p.traits for p in tree.providers.values()
-        ):
+        if tree is None or not any(map(_lends, tree.providers.values())):
+            if self._lenders.pop(root, None):
+                self._forget_answers()
             return
         before = self._lenders.get(root)
         self._lenders[root] = lender = tree.root
         only_disk = len(tree.providers) == 1 and lender.inventories.keys() == {DISK_GB}
-        if before is None or before.traits != lender.traits or not only_disk:
-            self._prospects.clear()
-            for standing in self.best_first:
-                standing.answers.clear()
+        same_offer = before and (before.traits, before.aggregates) == (
+            lender.traits,
+            lender.aggregates,
+        )
+        if not (same_offer and only_disk):
+            self._forget_answers()
         if before is None or weighers.pool_free(before) != weighers.pool_free(lender):
             self._stale_hosts.update(host.id for host in fleet.find(HOSTS_BY_POOL, root))
+
+
+def _lends(provider: Provider) -> bool:
+    return SHARES_VIA_AGGREGATE in provider.traits
