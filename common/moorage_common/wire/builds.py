@@ -57,6 +57,8 @@ class GuestSpec(Wire, frozen=True, omit_defaults=True):
     image: ImageSpec | None = None
     networks: tuple[NetworkSpec, ...] = ()
     volumes: tuple[VolumeSpec, ...] = ()
+    dedicated_vcpus: tuple[Count, ...] = ()
+    """Which vCPUs get the PCPUs. Empty leaves that to the host."""
 
 
 class Order(Wire, frozen=True, omit_defaults=True):
@@ -64,7 +66,10 @@ class Order(Wire, frozen=True, omit_defaults=True):
     attempt: Uuid
     """Names one try on one host."""
     want: Literal["run", "abandon", "delete"]
-    """`delete` is a user's explicit wish. `abandon` never touches a guest that has been active."""
+    """`delete` is a user's explicit wish, and covers every attempt at the instance.
+
+    `abandon` never touches a guest that has been active.
+    """
     guest: GuestSpec | None = None
     """Given with `run`."""
     may_start: bool = False

@@ -7,7 +7,7 @@ from moorage_reconciler.model.consumer import CONSUMERS, Consumer
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.instance import BUILDS_BY_INSTANCE, INSTANCES, Build, Instance
-from moorage_reconciler.planning.demand import network_suffix
+from moorage_reconciler.planning.demand import needs_of, network_suffix
 
 
 def why_in_flight(fleet: FleetView, uuid: str) -> str | None:
@@ -75,4 +75,5 @@ def _guest(
         ImageSpec(image.url, image.format, image.sha256) if image else None,
         tuple(networks),
         tuple(VolumeSpec(each.pool, each.volume) for each in request.volumes),
+        needs_of(request, built=True).dedicated_vcpus,
     )

@@ -12,7 +12,13 @@ from moorage_common.wire.tree import hugepage_class
 from moorage_reconciler.model.catalogue import Flavor
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.instance import Request, Size
-from moorage_reconciler.planning.demand_specs import ORDINARY_PAGES, GroupSpecs, Specs
+from moorage_reconciler.planning.demand_specs import (
+    DEDICATED_MASK,
+    ORDINARY_PAGES,
+    GroupSpecs,
+    Specs,
+    masked_cpus,
+)
 from moorage_reconciler.planning.fit_compute import (
     CPU_CLASSES,
     DISK_GB,
@@ -34,6 +40,8 @@ class Needs:
     size: Size
     compute: tuple[Amounts, ...]
     """CPUs and memory: one choice for each page size that will do, the preferred one first."""
+    dedicated_vcpus: tuple[int, ...]
+    """The vCPUs that get the PCPUs, if the flavor says which."""
     numa_nodes: int | None
     disk_gb: int
     traits: Condition
@@ -86,7 +94,8 @@ def _needs_of(encoded: bytes, built: bool) -> Needs:
     main = specs.groups.pop("", GroupSpecs())
     named = {name for group in (main, *specs.groups.values()) for name in group.resources}
     own = {name: n for name, n in main.resources.items() if n and is_compute(name)}
-    own |= _cpus(flavor, specs, named)
+    dedicated = _dedicated_vcpus(flavor, specs, named)
+    own |= _cpus(flavor, specs, named, len(dedicated))
     compute = tuple(own | memory for memory in _memory(flavor, specs, named))
     compute = _evenly_divisible(compute, specs)
     groups = _extra_groups(main, specs, request)
@@ -102,6 +111,7 @@ def _needs_of(encoded: bytes, built: bool) -> Needs:
     return Needs(
         size=size_of(totals),
         compute=compute,
+        dedicated_vcpus=dedicated,
         numa_nodes=specs.numa_nodes,
         disk_gb=disk_gb,
         traits=_condition(main),
@@ -112,8 +122,26 @@ def _needs_of(encoded: bytes, built: bool) -> Needs:
     )
 
 
-def _cpus(flavor: Flavor, specs: Specs, named: set[str]) -> Amounts:
+def _dedicated_vcpus(flavor: Flavor, specs: Specs, named: set[str]) -> tuple[int, ...]:
+    mixed = specs.cpu_policy == "mixed"
+    if specs.dedicated_mask is None:
+        if mixed and not (named.issuperset(CPU_CLASSES) or DEDICATED_MASK in flavor.extra_specs):
+            specs.refuse("hw:cpu_policy", f"mixed needs {DEDICATED_MASK}")
+        return ()
+    chosen = masked_cpus(specs.dedicated_mask, flavor.vcpus)
+    if not mixed:
+        specs.refuse(DEDICATED_MASK, "it needs hw:cpu_policy=mixed")
+    elif not named.isdisjoint(CPU_CLASSES):
+        specs.refuse(DEDICATED_MASK, "it cannot be combined with resources for CPUs")
+    elif not (0 < len(chosen) < flavor.vcpus and max(chosen) < flavor.vcpus):
+        specs.refuse(DEDICATED_MASK, f"expected some, but not all, of 0-{flavor.vcpus - 1}")
+    return tuple(sorted(chosen))
+
+
+def _cpus(flavor: Flavor, specs: Specs, named: set[str], masked: int) -> Amounts:
     """A class that an extra spec names replaces the flavor's own figure."""
+    if masked:
+        return {VCPU: flavor.vcpus - masked, PCPU: masked}
     policy_class = PCPU if specs.cpu_policy == "dedicated" else VCPU
     if named.isdisjoint(CPU_CLASSES):
         return {policy_class: flavor.vcpus}

@@ -12,9 +12,11 @@ from moorage_reconciler.model.names import CLASSES, TRAITS, Vocabulary
 
 ORDINARY_PAGES = 0
 MOST_GROUPS = 16
+DEDICATED_MASK = "hw:cpu_dedicated_mask"
 
 _GROUPED = re.compile(r"(resources|trait)([A-Za-z0-9_-]{0,64}):(.*)")
-_SETTINGS = ("hw:cpu_policy", "hw:numa_nodes", "hw:mem_page_size", "group_policy")
+_CPU_RANGE = re.compile(r"(\^?)([0-9]{1,4})(?:-([0-9]{1,4}))?")
+_SETTINGS = ("hw:cpu_policy", DEDICATED_MASK, "hw:numa_nodes", "hw:mem_page_size", "group_policy")
 _LARGE_PAGES_KIB = tuple(mib * 1024 for mib in (1024, 512, 32, 16, 2))
 _PAGE_WORDS = {
     "small": (ORDINARY_PAGES,),
@@ -35,6 +37,7 @@ class Specs:
         self.groups: defaultdict[str, GroupSpecs] = defaultdict(GroupSpecs)
         """By suffix."""
         self.cpu_policy: str | None = None
+        self.dedicated_mask: str | None = None
         self.numa_nodes: int | None = None
         self.page_sizes_kib: tuple[int, ...] = (ORDINARY_PAGES,)
         """Any one will do; the first is preferred."""
@@ -53,7 +56,9 @@ class Specs:
         if grouped := _GROUPED.fullmatch(key):
             self._read_grouped(grouped[1], grouped[2], grouped[3], value)
         elif key == "hw:cpu_policy":
-            self.cpu_policy = _one_of(value, "shared", "dedicated")
+            self.cpu_policy = _one_of(value, "shared", "dedicated", "mixed")
+        elif key == DEDICATED_MASK:
+            self.dedicated_mask = _mask(value)
         elif key == "hw:numa_nodes":
             self.numa_nodes = _whole_number(value, least=1)
         elif key == "hw:mem_page_size":
@@ -78,6 +83,21 @@ class Specs:
         required = _one_of(value, "required", "forbidden") == "required"
         group = self.groups[suffix]
         (group.required if required else group.forbidden).add(name)
+
+
+def masked_cpus(mask: str, vcpus: int) -> set[int]:
+    """The guest CPUs in `0-3,^2`. A mask that begins by excluding starts from all of them."""
+    chosen = set(range(min(vcpus, 10_000))) if mask.strip().startswith("^") else set()
+    excluded: set[int] = set()
+    for negated, first, last in _CPU_RANGE.findall(mask.replace(" ", "")):
+        (excluded if negated else chosen).update(range(int(first), int(last or first) + 1))
+    return chosen - excluded
+
+
+def _mask(value: str) -> str:
+    if not all(map(_CPU_RANGE.fullmatch, value.replace(" ", "").split(","))):
+        raise ValueError(f"expected guest CPUs such as 2-3 or ^0, got {value!r}")
+    return value
 
 
 def _check_name(name: str, vocabulary: Vocabulary) -> None:

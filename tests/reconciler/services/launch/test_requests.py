@@ -35,7 +35,10 @@ def fields(answer):
         ("resource:PGPU", "1", "resources:CLASS"),
         ("trait:HW_CPU_X86_AVX2", "true", "required or forbidden"),
         ("trait:gold", "required", "CUSTOM_"),
-        ("hw:cpu_policy", "mixed", "shared or dedicated"),
+        ("hw:cpu_policy", "pinned", "shared or dedicated or mixed"),
+        ("hw:cpu_policy", "mixed", "needs hw:cpu_dedicated_mask"),
+        ("hw:cpu_dedicated_mask", "1", "needs hw:cpu_policy=mixed"),
+        ("hw:cpu_dedicated_mask", "one", "such as 2-3"),
         ("hw:cpu_polcy", "dedicated", "did you mean 'hw:cpu_policy'"),
         ("hw:numa_nodes", "0", "from 1"),
         ("hw:numa_nodes", 3, "divide evenly"),
@@ -165,3 +168,11 @@ async def test_pages_survive_the_deletion_of_their_marker(site):
 async def test_a_bad_project_name_is_refused(site, project):
     path = INSTANCES.replace("web", project)
     assert (await site.http.post(path, json={"name": "a", "flavor": "small"})).status_code == 400
+
+
+@pytest.mark.parametrize("mask", ["0-1", "^0-1", "1-2"])
+async def test_a_mixed_flavor_shares_some_of_its_own_vcpus_and_dedicates_the_rest(site, mask):
+    specs = {"hw:cpu_policy": "mixed", "hw:cpu_dedicated_mask": mask}
+    body = {"name": "f", "vcpus": 2, "ramMb": 512, "extraSpecs": specs}
+    answer = await site.http.post("/v1/flavors", json=body)
+    assert fields(answer) == ["extraSpecs.hw:cpu_dedicated_mask"]

@@ -1,5 +1,6 @@
 import asyncio
 import random
+from uuid import uuid4
 
 import pytest
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from moorage_reconciler.model.consumer import Allocation, Consumer
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import INSTANCES as TABLE
 from moorage_reconciler.model.instance import Request
+from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, Inventory, Provider
 from moorage_reconciler.planning.demand import needs_of
 from moorage_reconciler.search.candidates import candidates_at
 from tests.support.agents import gpu, nic
@@ -257,3 +259,47 @@ async def test_the_search_agrees_with_what_was_claimed():
         offered = [each.allocations for each in candidates_at(fleet, *fleet.trees, query)]
         await site.flavor("f", specs=specs)
         assert site.claims[(await site.create(flavor="f"))["id"]].by_provider() in offered
+
+
+@pytest.mark.parametrize("end", ["drained", "deleted", "kept to itself"])
+async def test_a_sharing_provider_stops_lending(end):
+    """What a host last offered is out of date, although the host itself has not changed."""
+    async with Site() as site:
+        hosts = [await site.host(f"h{n}") for n in range(3)]
+        lender, aggregate = str(uuid4()), str(uuid4())
+
+        def share(draft):
+            addresses = {"IPV4_ADDRESS": Inventory(2)}
+            traits = frozenset([SHARES_VIA_AGGREGATE])
+            pool = Provider(lender, "addresses", lender, inventories=addresses, traits=traits)
+            roots = [draft.get(PROVIDERS, draft.get(HOSTS, h.host_id).root) for h in hosts]
+            for provider in (pool, *roots):
+                draft.put(PROVIDERS, replace(provider, aggregates=(aggregate,)))
+
+        def withdraw(draft):
+            if end == "deleted":
+                draft.delete(PROVIDERS, lender)
+            else:
+                draft.put(PROVIDERS, replace(draft.get(PROVIDERS, lender), traits=frozenset()))
+
+        await site.parts.ledger.write(share)
+        await site.flavor("public", specs={"resources:IPV4_ADDRESS": "1"})
+        if end == "drained":
+            await asyncio.gather(*(site.create(flavor="public") for _ in range(3)))
+        else:
+            site.clock.advance(1000)
+            assert "is reporting" in (await site.create(flavor="public"))["fault"]["message"]
+            await site.parts.ledger.write(withdraw)
+            await site.build()
+        assert "1 IPV4_ADDRESS" in (await site.create(flavor="public"))["fault"]["message"]
+
+
+async def test_a_mixed_guest_is_ordered_with_the_vcpus_that_its_mask_dedicates():
+    async with Site() as site:
+        host = await site.host("h", dedicated=(13, 14, 15))
+        specs = {"hw:cpu_policy": "mixed", "hw:cpu_dedicated_mask": "^1"}
+        await site.flavor("mixed", vcpus=4, specs=specs)
+        held = (await site.create(flavor="mixed"))["allocations"]
+        assert held == DISK | {"h-numa1": {"VCPU": 1, "PCPU": 3, "MEMORY_MB": 2048}}
+        (order,) = await host.orders(site.http)
+        assert order.guest.dedicated_vcpus == (0, 2, 3)
