@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from typing import ClassVar
 
 import msgspec
 from msgspec.structs import replace
@@ -22,6 +23,9 @@ TENANT = {"X-Auth-Token": "dev:web", "X-Roles": "member"}
 
 class SimBuilder(SimAgent):
     """Each `work` takes every order one stage further. Set `failure` to fail every build."""
+
+    built: ClassVar = set()
+    """The UUIDs of domains that any builder made. Like a real domain's marks, they migrate."""
 
     def __init__(self, name, tree=None, launches=True):
         super().__init__(name, replace(tree or host_tree(), launches=launches))
@@ -49,7 +53,8 @@ class SimBuilder(SimAgent):
             return Progress(order.instance, order.attempt, state, **more)
 
         stage = self.stages.get(order.attempt)
-        if order.want == "delete" and self.domains.pop(order.instance, None):
+        ours = order.instance in self.built
+        if order.want == "delete" and ours and self.domains.pop(order.instance, None):
             self.destroyed.append(order.instance)
         if order.want != "delete" and stage == "active":
             return say("active")
@@ -61,6 +66,7 @@ class SimBuilder(SimAgent):
             return say("cleaned", failure=self.failure)
         if not order.may_start:
             return say("ready", step="spawning")
+        self.built.add(order.instance)
         self.start(self._domain(order))
         return say("active", step="spawning")
 

@@ -62,7 +62,7 @@ class Instance(Record, frozen=True):
     """When its agent said that it runs."""
     host: str | None = None
     attempt: str | None = None
-    """The ID of its latest build."""
+    """The ID of its latest build, if that may have made its domain."""
     step: Step | None = None
     alternates: tuple[str, ...] = ()
     tried: tuple[str, ...] = ()

@@ -105,7 +105,7 @@ class BuildService:
     def _may_start(self, draft: Draft, instance: Instance, build: Build) -> bool:
         """A restored database may have forgotten that another host was allowed to start it."""
         context = self._context
-        if any(host != build.host for host in context.runs_on(instance.id)):
+        if any(host != build.host for host in context.runs_on(instance.id, or_paused=True)):
             return False
         inherited = instance.created_at < context.started_at
         return not inherited or context.has_heard_every_builder(draft, draft.now)

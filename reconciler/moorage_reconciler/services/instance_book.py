@@ -70,7 +70,9 @@ def fail(draft: Draft, instance: Instance, fault: Fault) -> Instance:
         return failed
     release(draft, instance.id)
     # The disk of a guest that is gone may remain, so its host still has to hear of a delete.
-    return failed if fault.code is FaultCode.GUEST_GONE else save(draft, replace(failed, host=None))
+    if fault.code is FaultCode.GUEST_GONE:
+        return failed
+    return save(draft, replace(failed, host=None, attempt=None))
 
 
 def remove(draft: Draft, instance: Instance) -> None:

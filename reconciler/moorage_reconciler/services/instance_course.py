@@ -49,7 +49,9 @@ class Course:
             return self._adoption(fleet, claim) if claim else None
         if instance.deleting:
             waits = why_deletion_waits(fleet, self._context, instance, now)
-            return None if waits else lambda draft: book.remove(draft, instance)
+            if not waits:
+                return lambda draft: book.remove(draft, instance)
+            return self._follow_claim(fleet, instance, claim) if claim else None
         if instance.status == "BUILD":
             return self._while_building(fleet, instance, claim, now)
         if instance.status == "RESERVED":
@@ -131,7 +133,7 @@ class Course:
             rows = fit_domain(domain, host, providers_of(host, draft)).allocations
             claim = Consumer(instance.id, instance.project, instance.user, rows, INSTANCE)
             write_claims(draft, [claim], observed=True)
-        book.activate(draft, instance, host_id)
+        book.activate(draft, replace(instance, attempt=None), host_id)
 
     def _while_reserved(
         self, fleet: FleetView, instance: Instance, claim: Consumer | None, now: float

@@ -1,5 +1,7 @@
 """Deleting an instance. Its claim stays for as long as its guest may be running."""
 
+import uuid
+
 from msgspec.structs import replace
 
 from moorage_reconciler.ledger.draft import Draft
@@ -10,7 +12,7 @@ from moorage_reconciler.services import instance_book as book
 from moorage_reconciler.services.launch_context import LaunchContext
 
 _NOT_OURS = (
-    "Moorage did not create its domain and never destroys it. The instance keeps its allocation, "
+    "Moorage never destroys a domain that it did not create. The instance keeps its allocation, "
     "and goes once the domain has been undefined on its host."
 )
 _OUT_OF_REACH = (
@@ -28,11 +30,13 @@ def begin_deletion(draft: Draft, context: LaunchContext, instance: Instance) -> 
     builds = draft.find(BUILDS_BY_INSTANCE, instance.id)
     for build in builds:
         draft.put(BUILDS, replace(build, want="delete"))
-    if instance.launcher == "moorage" and instance.attempt:
+    # An adopted domain may be one that a lost database had built. Only its host can tell.
+    if instance.launcher != "external":
+        attempt = instance.attempt or str(uuid.uuid4())
         homes = {instance.host, *context.evidence.hosts_listing(instance.id)}
         for host_id in homes - {build.host for build in builds}:
             if host_id and _takes_orders(draft, host_id):
-                order = Build(instance.id, host_id, instance.attempt, "delete", draft.now, True)
+                order = Build(instance.id, host_id, attempt, "delete", draft.now, True)
                 draft.put(BUILDS, order)
     finish_deletion(draft, context, instance)
 
@@ -41,6 +45,8 @@ def finish_deletion(
     draft: Draft, context: LaunchContext, instance: Instance, cleaned: str | None = None
 ) -> None:
     """`cleaned` is a host that has just said that it has nothing left, whatever it last listed."""
+    if instance.launcher != "moorage":
+        cleaned = None  # It spoke only of what it had built.
     if why_deletion_waits(draft, context, instance, draft.now, cleaned) is None:
         book.remove(draft, instance)
 
@@ -52,6 +58,8 @@ def why_deletion_waits(
     now: float,
     cleaned: str | None = None,
 ) -> str | None:
+    if instance.launcher != "moorage" and context.evidence.hosts_listing(instance.id):
+        return _NOT_OURS
     builds = fleet.find(BUILDS_BY_INSTANCE, instance.id)
     for build in builds:
         # An order to a host that is out of touch stands, and holds nothing up if no guest can run.
@@ -62,8 +70,6 @@ def why_deletion_waits(
     # What a host defined for a build that it was never allowed to start cannot be running.
     harmless = {cleaned, *instance.tried, *(each.host for each in builds if not each.may_start)}
     if listing := set(context.evidence.hosts_listing(instance.id)) - harmless:
-        if instance.launcher != "moorage":
-            return _NOT_OURS
         return _WAITING if all(_takes_orders(fleet, each) for each in listing) else _OUT_OF_REACH
     has_run = instance.status == "ACTIVE" or any(build.may_start for build in builds)
     if has_run and instance.uses_quota and instance.host and instance.host != cleaned:

@@ -27,13 +27,13 @@ class LaunchContext:
         seen = self.evidence.get(host_id)
         return seen.is_silent(now) if seen else not self.awaits_agents(now)
 
-    def runs_on(self, instance_id: str) -> list[str]:
+    def runs_on(self, instance_id: str, *, or_paused: bool = False) -> list[str]:
         """The hosts where its domain was running when they last said."""
+        idle = ("shutoff",) if or_paused else ("shutoff", "paused")
         return [
             host
             for host in self.evidence.hosts_listing(instance_id)
-            if (domain := self.evidence[host].domains.get(instance_id))
-            and domain.state not in ("shutoff", "paused")
+            if (domain := self.evidence[host].domains.get(instance_id)) and domain.state not in idle
         ]
 
     def has_heard_every_builder(self, fleet: FleetView, now: float) -> bool:

@@ -43,7 +43,7 @@ class _Outcome(Enum):
     REFUSED = auto()
     WITHDRAWN = auto()
     WAITING = auto()
-    """For agents to report."""
+    """For agents to report, or for the tracker to act on what they have."""
     UNSTUDIED = auto()
 
 
@@ -134,6 +134,8 @@ class Scheduler:
         instance = draft.get(INSTANCES, id)
         if instance is None or instance.request is None or not instance.is_pending:
             return _Outcome.WITHDRAWN
+        if self._context.runs_on(id):  # The database was restored from before its launch.
+            return _Outcome.WAITING
         needs = needs_of(instance.request, built=instance.launcher == "moorage")
         ordinary = not (instance.group or instance.tried)
         if needs in blocked and (ordinary or blocked[needs] is _Outcome.UNSTUDIED):
@@ -164,7 +166,7 @@ class Scheduler:
             ):
                 return _Outcome.PLACED
             # Another write got there first. Weighed afresh, the host may still be the best.
-            self._ranking.weigh(draft, best.host.id)
+            self._ranking.weigh_afresh(draft, best.host.id)
             again = selection.judge(host) if host and host is best.host else None
             if isinstance(again, Choice) and again.offer == best.offer:
                 conflicted.add(best.host.id)

@@ -4,7 +4,7 @@ import json
 import httpx
 import pytest
 
-from tests.support.agents import SimAgent
+from tests.support.agents import SimAgent, domain
 from tests.support.server import Server
 from tests.support.waiting import until
 
@@ -63,3 +63,16 @@ def test_from_create_to_delete(server):
     assert "8 VCPU" in ok(server, "instance events db-3")
     assert ok(server, "instance delete db-1 db-2 db-3 --wait").count("Deleted") == 3
     assert json.loads(ok(server, "quota show --project web --json"))["used"]["instances"] == 0
+
+
+def test_waiting_to_delete_a_domain_that_moorage_did_not_build_ends_with_the_reason(server):
+    ok(server, "flavor create own --vcpus 1 --ram-mb 64")
+    create = "instance create theirs --project ops --flavor own --launcher external --wait --json"
+    host = SimAgent("h2", interval=3600)
+    sync(server, host)
+    id = json.loads(ok(server, create))["id"]
+    sync(server, host.start(domain("theirs", uuid=id)))
+    done = server.moorage("instance", "delete", id, "--wait", "--timeout", "1s")
+    assert done.returncode == 1
+    assert "still deleting" in done.stderr.splitlines()[-1]
+    assert "has been undefined" in done.stderr.splitlines()[-1]

@@ -27,6 +27,7 @@ Timeout = Annotated[
 
 _CREATE = "moorage instance create web --project shop --flavor small --image debian --wait"
 _LONGEST_WAIT_SECONDS = 3600.0
+_WAIT_FOR_OTHERS_SECONDS = 20.0
 
 
 @app.callback(epilog=examples(_CREATE, "moorage instance list"))
@@ -126,7 +127,11 @@ def delete(
     url: Url = None,
     json: Json = False,
 ) -> None:
-    """Delete instances. A domain that Moorage did not create is never destroyed."""
+    """Delete instances.
+
+    A domain that Moorage did not create is never destroyed. Undefine it yourself; without
+    --timeout, --wait allows 20 seconds for that.
+    """
     with Client(url) as client:
         paths = [instances.locate(client, project, ref) for ref in dict.fromkeys(refs)]
         views = [client.call("DELETE", path, InstanceView) for path in paths]
@@ -134,7 +139,9 @@ def delete(
             if view.note and view.launcher != "moorage":
                 _warn(f"{view.name}: {view.note}")
         if wait:
-            views = instances.settle(client, views, _seconds(timeout))
+            ours = any(view.launcher == "moorage" for view in views)
+            usual = _LONGEST_WAIT_SECONDS if ours else _WAIT_FOR_OTHERS_SECONDS
+            views = instances.settle(client, views, _seconds(timeout, usual))
     if json:
         _print_some(views, json, single=len(views) == 1)
     else:
@@ -164,8 +171,8 @@ def events(ref: Ref, project: Project = None, url: Url = None, json: Json = Fals
     print_table(("TIME (UTC)", "EVENT", "RESULT", "HOST", "ERROR"), rows)
 
 
-def _seconds(timeout: float | None) -> float:
-    return _LONGEST_WAIT_SECONDS if timeout is None else timeout
+def _seconds(timeout: float | None, usual: float = _LONGEST_WAIT_SECONDS) -> float:
+    return usual if timeout is None else timeout
 
 
 def _warn(text: str) -> None:
@@ -175,7 +182,10 @@ def _warn(text: str) -> None:
 def _check(views: Sequence[InstanceView], waited: bool) -> None:
     problems = [f"{view.name}: {view.fault.message}" for view in views if view.fault]
     busy = [view for view in views if waited and instances.is_busy(view)]
-    problems += [f"{view.name}: still {view.task_state} when the wait ended" for view in busy]
+    problems += [
+        f"{view.name}: still {view.task_state} when the wait ended. {view.note or ''}".strip()
+        for view in busy
+    ]
     if problems:
         raise MoorageError("\n".join(map(printable, problems)))
 

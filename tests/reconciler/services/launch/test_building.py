@@ -286,3 +286,58 @@ async def test_retiring_a_host_ends_its_builds(site, stages, ends):
     await site.build()
     await site.until(id, lambda view: view is None and not site.parts.ledger.fleet.all(BUILDS))
     await assert_nothing_left(site)
+
+
+async def restored_to_before_scheduling(site):
+    """A guest runs on h1, and the database says that it has yet to be given a host."""
+    await site.restart()
+    id = (await site.ask()).json()["id"]
+    backup = dict(site.store.records)
+    await site.hosts["h1"].sync(site.http)
+    await site.until(id, lambda view: "host" in view)
+    await site.build("h1")
+    await site.restart(backup)
+    return id
+
+
+async def test_a_guest_that_a_restored_database_finds_running_can_be_deleted(site):
+    id = await restored_to_before_scheduling(site)
+    await site.hosts["h1"].sync(site.http)
+    await site.until(id, lambda view: view["status"] == "ACTIVE")
+    await site.delete(id)
+    await site.build()
+    assert not copies(site, id) and await site.show(id) is None
+    await assert_nothing_left(site)
+
+
+async def test_a_guest_that_already_runs_is_not_scheduled_again(site):
+    id = await restored_to_before_scheduling(site)
+    await site.hosts["h1"].sync(site.http)
+    await site.create()  # It wakes the scheduler before the tracker's next look.
+    assert (await site.show(id))["status"] == "ACTIVE"
+    assert id not in [order.instance for order in await site.hosts["h1"].orders(site.http)]
+
+
+async def test_a_paused_copy_keeps_a_second_from_starting(site):
+    id = await restored_to_before_scheduling(site)
+    first = site.hosts["h1"]
+    first.domains[id] = replace(first.domains[id], state="paused")
+    await site.hosts["h2"].sync(site.http)
+    await site.until(id, lambda view: view.get("host") == "h2")
+    await first.sync(site.http)
+    await advance(site, "h2", 5)
+    assert copies(site, id) == ["h1"]
+
+
+async def test_a_guest_adopted_after_the_database_was_lost_is_destroyed_by_a_delete(site):
+    empty = dict(site.store.records)
+    id = (await site.create())["id"]
+    await site.build()
+    host = site.hosts["h1"]
+    host.domains[id] = replace(host.domains[id], project="web")
+    await site.restart(empty)
+    await site.heal()
+    assert (await site.delete(id))["launcher"] == "adopted"
+    await site.build()
+    assert not copies(site, id) and await site.show(id) is None
+    await assert_nothing_left(site)
