@@ -93,7 +93,7 @@ class Progress(Wire, frozen=True, omit_defaults=True):
     state: Literal["building", "ready", "active", "cleaned"]
     """`ready` asks for `may_start`. `cleaned`: nothing of the attempt is left, and none will be."""
     step: Step | None = None
-    """The furthest step begun. Those before it are done."""
+    """The furthest step begun. Once that is `spawning`, the others are done."""
     failure: Failure | None = None
     warnings: tuple[Sentence, ...] = ()
 

@@ -153,8 +153,13 @@ class BuildService:
 
 
 def _reach(draft: Draft, instance: Instance, step: Step) -> Instance:
-    """Record the steps before this one as done. A report that was overtaken changes nothing."""
-    done = STEPS[STEPS.index(instance.step or STEPS[0]) : STEPS.index(step)]
-    for each in done:
-        book.record(draft, instance, each)
-    return book.save(draft, replace(instance, step=step)) if done or not instance.step else instance
+    """A report that was overtaken changes nothing.
+
+    Networking goes on in the background, so no step is known to be done until spawning begins.
+    """
+    if instance.step and STEPS.index(step) <= STEPS.index(instance.step):
+        return instance
+    if step == STEPS[-1]:
+        for each in STEPS[:-1]:
+            book.record(draft, instance, each)
+    return book.save(draft, replace(instance, step=step))

@@ -341,3 +341,14 @@ async def test_a_guest_adopted_after_the_database_was_lost_is_destroyed_by_a_del
     await site.build()
     assert not copies(site, id) and await site.show(id) is None
     await assert_nothing_left(site)
+
+
+async def test_networking_that_fails_in_the_background_is_never_called_a_success(site):
+    id = (await site.create())["id"]
+    host = site.hosts["h1"]
+    (order,) = await host.orders(site.http)
+    failure = Failure("networking", "network lan is not available", "no bridge", False)
+    await host.exchange(site.http, Progress(id, order.attempt, "building", "block_device_mapping"))
+    await host.exchange(site.http, Progress(id, order.attempt, "cleaned", failure=failure))
+    events = await site.events(id)
+    assert [each["result"] for each in events if each["event"] == "networking"] == ["error"]
