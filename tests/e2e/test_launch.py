@@ -95,6 +95,31 @@ def test_a_build_that_fails_on_one_agent_succeeds_on_a_second(make_fleet):
     assert all(name.startswith("sound") for name in fleet.tenant.show(instance)["allocations"])
 
 
+def test_heal_finds_no_drift_in_a_guest_with_a_volume_and_no_disk_of_its_flavor(make_fleet):
+    fleet = make_fleet()
+    agent, tenant = fleet.agent(), fleet.tenant
+    pool = agent.directory / "pool"
+    pool.mkdir()
+    (pool / "data").write_bytes(bytes(1024**2))
+    for path in (pool, pool / "data"):
+        fleet.libvirtd.give(path)
+    with fleet.libvirtd.connect() as connection:
+        connection.storagePoolCreateXML(
+            f"<pool type='dir'><name>vols</name><target><path>{pool}</path></target></pool>"
+        )
+    tenant.add("volumes", name="data", project="demo", pool="vols", volume="data")
+    tenant.add("flavors", name="diskless", vcpus=1, ramMb=32, diskGb=0)
+    instance = tenant.create(flavor="diskless", image="hello", volumes=["data"])
+    tenant.wait_for(instance, "ACTIVE")
+
+    def reported():
+        return json.loads(fleet.server.moorage("hosts", "--json").stdout)["hosts"][0]["guests"]
+
+    until(reported, "its domain to be reported")
+    assert tenant.drift(instance) == []
+    assert "DISK_GB" not in json.dumps(tenant.holds(instance))
+
+
 def test_a_wrong_checksum_is_an_error_that_holds_nothing(make_fleet):
     fleet = make_fleet()
     agent = fleet.agent()

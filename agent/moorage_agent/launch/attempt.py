@@ -6,6 +6,7 @@ instruction. Removal goes the other way.
 """
 
 import contextlib
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from moorage_agent.virt import marks
 from moorage_agent.virt.control import Found, Power
 from moorage_common.files import sync_directory
 from moorage_common.wire.builds import Order
+
+_ATTEMPT = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Attempt:
@@ -44,6 +47,19 @@ class Attempt:
         else:
             attempt._recover()
         return attempt
+
+    def others(self) -> list["Attempt"]:
+        """The instance's other attempts that have left something here."""
+        instance, site = self.record.instance, self.site
+        records = (each for each in site.records.all() if each.instance == instance)
+        ids = {each.attempt for each in records if each.phase != "cleaned"}
+        found = site.control.find(instance)
+        own = marks.read(fromstring(found.xml)) if found else {}
+        if own.get("instance") == instance and _ATTEMPT.fullmatch(own.get("attempt", "")):
+            ids.add(own["attempt"])
+        ids.discard(self.record.attempt)
+        attempts = (Attempt.of(site, Order(instance, each, "delete")) for each in sorted(ids))
+        return [each for each in attempts if each.record.instance == instance]
 
     def _recover(self) -> None:
         """The record is corrupt, lost or never was. In doubt, the guest has been active."""

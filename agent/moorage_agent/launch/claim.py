@@ -25,7 +25,9 @@ def make_claim(
     pinning: list[tuple[int, ...]] = []
     cells: list[Cell] = []
     strays: list[int] = []
+    pinned: list[int] = []
     picker = DevicePicker(attempt, facts.functions, holdings)
+    near = {each.numa_node for each in tree.providers if each.key in guest.allocations}
     for provider in tree.providers:
         amounts = guest.allocations.get(provider.key, {})
         # Guest storage is not measured for a claim. Making the disk shows whether it is there.
@@ -36,7 +38,8 @@ def make_claim(
             continue
         first = len(pinning)
         pinning += [provider.shared_cpus] * amounts.get("VCPU", 0)
-        dedicated = _dedicated(provider, amounts.get("PCPU", 0), tree, facts, holdings)
+        dedicated = _dedicated(provider, amounts.get("PCPU", 0), near, tree, facts, holdings)
+        pinned += range(len(pinning), len(pinning) + len(dedicated))
         pinning += [(cpu,) for cpu in dedicated]
         vcpus = tuple(range(first, len(pinning)))
         if own := list(_cells(provider, amounts, facts, holdings)):
@@ -46,11 +49,33 @@ def make_claim(
     if not (pinning and cells):
         raise NotAnywhere("the flavor asks for no CPU or no memory")
     cells[0] = structs.replace(cells[0], vcpus=tuple(sorted((*cells[0].vcpus, *strays))))
-    return Claim(tuple(pinning), tuple(cells), picker.devices(guest.networks), picker.slices())
+    claim = Claim(tuple(pinning), tuple(cells), picker.devices(guest.networks), picker.slices())
+    return _renumbered(claim, pinned, guest.dedicated_vcpus)
+
+
+def _renumbered(claim: Claim, pinned: list[int], wanted: tuple[int, ...]) -> Claim:
+    """The pinned vCPUs take the numbers that the flavor's mask gives them."""
+    everyone = set(range(len(claim.pinning)))
+    if len(pinned) != len(wanted) or not everyone.issuperset(wanted):
+        return claim
+    old = (*pinned, *sorted(everyone.difference(pinned)))
+    new = (*wanted, *sorted(everyone.difference(wanted)))
+    number = dict(zip(old, new, strict=True))
+    pinning = (claim.pinning[each] for each in sorted(number, key=number.__getitem__))
+    cells = (
+        structs.replace(cell, vcpus=tuple(sorted(number[each] for each in cell.vcpus)))
+        for cell in claim.cells
+    )
+    return structs.replace(claim, pinning=tuple(pinning), cells=tuple(cells))
 
 
 def _dedicated(
-    provider: WantedProvider, count: int, tree: HostTree, facts: Facts, holdings: Holdings
+    provider: WantedProvider,
+    count: int,
+    near: set[int | None],
+    tree: HostTree,
+    facts: Facts,
+    holdings: Holdings,
 ) -> list[int]:
     if not count:
         return []
@@ -65,8 +90,10 @@ def _dedicated(
             f"{count} dedicated CPUs are needed on {provider.key}, "
             f"and other guests leave {format_cpuset(free) or 'none'}",
         )
-    # The flat layout does not choose a node, but one that has enough is still the better home.
-    on_nodes = ([cpu for cpu in free if cpu in (node.cpus or ())] for node in facts.nodes or ())
+    # The flat layout does not choose a node, but one that has enough is still the better home,
+    # above all if the guest's devices are there.
+    nodes = sorted(facts.nodes or (), key=lambda node: node.id not in near)
+    on_nodes = ([cpu for cpu in free if cpu in (node.cpus or ())] for node in nodes)
     return next((cpus for cpus in on_nodes if len(cpus) >= count), free)[:count]
 
 

@@ -122,7 +122,9 @@ class Workers:
     def _follow(self, order: Order) -> None:
         attempt = Attempt.of(self._site, order)
         if order.want == "delete":
-            attempt.remove()
+            # A restored database may not know which attempt made the guest.
+            for each in (*attempt.others(), attempt):
+                each.remove()
         elif order.want == "abandon":
             attempt.roll_back()
         elif order.guest and attempt.record.phase != "active":

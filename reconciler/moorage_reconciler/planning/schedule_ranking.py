@@ -35,7 +35,7 @@ class Ranking:
     def prospects(self, needs: Needs) -> Prospects:
         """Those of the kinds of request that came last are kept."""
         kept = self._prospects
-        kept[needs] = kept.pop(needs, None) or Prospects(needs, self.best_first)
+        kept[needs] = kept.pop(needs) if needs in kept else Prospects(needs, self.best_first)
         if len(kept) > _MOST_KINDS_KEPT:
             del kept[next(iter(kept))]
         return kept[needs]

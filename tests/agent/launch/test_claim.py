@@ -274,3 +274,16 @@ def test_kvm_is_used_where_libvirt_offers_it_for_the_hosts_architecture():
     assert choose_platform(capabilities("qemu"), "auto").virt_type == "qemu"
     with pytest.raises(NotHere, match="libvirt offers qemu"):
         choose_platform(capabilities("qemu"), "kvm")
+
+
+def test_the_flat_layout_takes_dedicated_cpus_beside_the_guests_device(machine):
+    machine.config = f'layout = "flat"\n{CONFIG}'
+    allocations = {"root": {"PCPU": 2, "MEMORY_MB": 32}, f"gpu-{GPU}": {"PGPU": 1}}
+    assert machine.claim(allocations).pinning == ((5,), (6,))
+
+
+def test_a_mixed_guest_has_the_vcpus_of_its_mask_pinned(machine):
+    share = {"VCPU": 1, "PCPU": 1, "MEMORY_MB": 32}
+    claim = machine.claim({"numa0": share, "numa1": share}, dedicated_vcpus=(0, 1))
+    assert claim.pinning == ((2,), (5,), (0, 1), (4,))
+    assert [(cell.node, cell.vcpus) for cell in claim.cells] == [(0, (0, 2)), (1, (1, 3))]

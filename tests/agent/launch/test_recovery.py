@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from tests.agent.launch.orders import guest, new_order
 from tests.support.builders import domains
@@ -144,3 +145,18 @@ def test_a_reload_in_mid_download_carries_on(builder, orders, images):
     images.flowing.set()
     orders.wait_for(order, "active")
     builder.wait_for_console(GREETING)
+
+
+@pytest.mark.parametrize("records_lost", [False, True])
+def test_a_delete_that_names_another_attempt_still_removes_the_guest(builder, orders, records_lost):
+    order = orders.give(new_order(guest()))
+    builder.start()
+    orders.wait_for(order, "active")
+    orders.forget()
+    if records_lost:
+        builder.kill()
+        shutil.rmtree(builder.state_dir / "builds")
+        builder.start()
+    delete = structs.replace(new_order(None, want="delete"), instance=order.instance)
+    orders.wait_for(orders.give(delete), "cleaned")
+    assert (domains(builder.libvirtd), builder.leftovers()) == ({}, [])
