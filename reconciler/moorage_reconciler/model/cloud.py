@@ -79,6 +79,13 @@ class Intent(Record, frozen=True):
     undoes: str | None = None
 
 
+class KnownWitness(Record, frozen=True):
+    name: str
+    known_at: float
+    """When a reconciler last listed it."""
+
+
+KNOWN_WITNESSES = Table("witness", KnownWitness, key=lambda witness: witness.name)
 SIGHTINGS = Table("sighting", Sighting, key=lambda sighting: sighting.consumer)
 INTENTS = Table("intent", Intent, key=lambda intent: intent.entries[0].plan.consumers[0].uuid)
 

@@ -21,6 +21,10 @@ class CloudRefused(CloudError):
         self.code = code
 
 
+class SignInRefused(CloudError):
+    """Keystone answered 4xx. That is no CloudRefused, lest it pass for another service's 404."""
+
+
 async def unless(status: int, request: Awaitable[T]) -> T | None:
     """The answer, or None if the request is refused with this status."""
     try:

@@ -15,6 +15,9 @@ from moorage_reconciler.openstack.placement import Placement, provider_path
 from moorage_reconciler.openstack.snapshot import Progress, counter
 from moorage_reconciler.openstack.transport import each_of
 
+UNFINISHED = "CUSTOM_MOORAGE_EXPORT_UNFINISHED"
+"""A trait that exists while a Placement is half filled, so that the next export can tell."""
+
 _CONSUMERS_PER_WRITE = 100
 # An over-capacity provider would refuse its own allocations, so the true limits come last.
 _BOUNDLESS = Inventory(MAX_AMOUNT)
@@ -22,6 +25,11 @@ _BOUNDLESS = Inventory(MAX_AMOUNT)
 
 class _Generation(Struct):
     generation: int
+
+
+async def mark_unfinished(placement: Placement, unfinished: bool) -> None:
+    method = "PUT" if unfinished else "DELETE"
+    await unless(404, placement.api.call(method, f"/traits/{UNFINISHED}", object))
 
 
 async def fill(placement: Placement, books: Books, progress: Progress) -> None:

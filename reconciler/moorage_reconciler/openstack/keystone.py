@@ -10,11 +10,13 @@ import httpx
 from msgspec import Struct
 
 from moorage_common.errors import ConfigError
-from moorage_reconciler.openstack.errors import CloudError
+from moorage_reconciler.openstack.errors import CloudError, CloudRefused, SignInRefused
 from moorage_reconciler.openstack.settings import CloudSettings
 from moorage_reconciler.openstack.transport import Transport, decoded
 
 _RENEW_EARLY_SECONDS = 30.0
+_MOST_TOKENS_TRIED = 4
+"""A request may wait so long for its turn that the next token has run out too."""
 
 
 class Named(Struct):
@@ -81,11 +83,15 @@ class Session:
             "Keystone", "POST", url, {}, self.settings.sign_in, repeatable=True
         )
         if response.status_code == httpx.codes.UNAUTHORIZED:
-            raise CloudError(
+            raise SignInRefused(
                 f"Keystone at {self.settings.auth_url} refused the credentials; "
                 "check the user, the secret, the project and their domains"
             )
-        info = decoded("Keystone", response, _TokenBody).token
+        try:
+            info = decoded("Keystone", response, _TokenBody).token
+        except CloudRefused as error:
+            busy = error.status == httpx.codes.TOO_MANY_REQUESTS
+            raise (CloudError if busy else SignInRefused)(str(error)) from error
         if not (token := response.headers.get("X-Subject-Token")):
             raise CloudError(f"Keystone at {self.settings.auth_url} gave no token")
         left = info.seconds_left()
@@ -98,7 +104,7 @@ class Session:
         self, service: str, method: str, url: str, headers: Mapping[str, str], body: object = None
     ) -> httpx.Response:
         """With our token, and with a new one if that has been revoked or has run out."""
-        for _ in range(2):
+        for _ in range(_MOST_TOKENS_TRIED):
             token = await self.token()
             signed = {**headers, "X-Auth-Token": token}
             response = await self.transport.send(

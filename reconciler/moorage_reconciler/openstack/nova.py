@@ -1,6 +1,7 @@
 """Reading Nova. With a cell down or too weak a token it answers 200 and leaves things out."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Self, TypeVar
 from urllib.parse import parse_qsl, quote, urlencode
@@ -9,7 +10,7 @@ import httpx
 from msgspec import UNSET, Struct, UnsetType, field
 
 from moorage_reconciler.model.cloud import Flavor, Migration, NovaView, Server
-from moorage_reconciler.openstack.errors import CloudError, unless
+from moorage_reconciler.openstack.errors import CloudError, CloudRefused, unless
 from moorage_reconciler.openstack.keystone import Session, timestamp
 from moorage_reconciler.openstack.service import Service, connect
 from moorage_reconciler.openstack.snapshot import Progress, unwatched
@@ -17,6 +18,7 @@ from moorage_reconciler.openstack.snapshot import Progress, unwatched
 NEWEST = (2, 80)
 _PAGED_MIGRATIONS = (2, 59)
 _DOWN_CELL_STUBS = (2, 69)
+_USEFUL_VERSIONS = (NEWEST, _DOWN_CELL_STUBS, _PAGED_MIGRATIONS, (2, 53), (2, 47), (2, 1))
 _MOST_NAMED = 5
 
 
@@ -41,6 +43,7 @@ class _Server(Struct):
     updated: datetime | None = None
     task: str | None = field(name="OS-EXT-STS:task_state", default=None)
     node: str | UnsetType | None = field(name="OS-EXT-SRV-ATTR:hypervisor_hostname", default=UNSET)
+    host: str | None = field(name="OS-EXT-SRV-ATTR:host", default=None)
     volumes: list[Any] = field(name="os-extended-volumes:volumes_attached", default=[])
 
 
@@ -105,7 +108,11 @@ class Nova:
 
     @classmethod
     async def connect(cls, session: Session) -> Self:
-        return cls(await connect(session, "Nova", "compute", NEWEST))
+        api = await connect(session, "Nova", "compute", NEWEST)
+        for version in () if api.announced else _USEFUL_VERSIONS:
+            if not await _is_too_new(api := replace(api, version=version)):
+                break
+        return cls(api)
 
     async def view(self, progress: Progress = unwatched) -> NovaView:
         await self.check_cells()
@@ -190,6 +197,14 @@ class Nova:
         return items
 
 
+async def _is_too_new(api: Service) -> bool:
+    try:
+        await api.call("GET", "/os-services", object)
+    except CloudRefused as error:
+        return error.status == httpx.codes.NOT_ACCEPTABLE
+    return False
+
+
 def _server(listed: _Server) -> Server:
     if listed.status == "UNKNOWN":
         raise CloudError(f"a cell is down: Nova does not know the state of server {listed.id}")
@@ -200,7 +215,7 @@ def _server(listed: _Server) -> Server:
         listed.name,
         listed.status,
         listed.task,
-        listed.node or None,
+        listed.node or listed.host or None,  # With either it has a host, and so needs its claim.
         listed.tenant_id,
         listed.user_id,
         _flavor(listed.flavor),

@@ -34,6 +34,8 @@ class Service:
     catalog_type: str
     url: str
     version: Version
+    announced: bool = True
+    """False if the service did not say which versions it has."""
 
     async def call(
         self, method: str, path: str, answer: type[T], body: Any = None, at: Version | None = None
@@ -55,7 +57,7 @@ async def connect(session: Session, name: str, service_type: str, newest: Versio
     if response.is_redirect or response.status_code == httpx.codes.NOT_FOUND:
         response = await session.send(name, "GET", base + marker.rstrip("/"), {})
     if response.status_code == httpx.codes.NOT_FOUND:  # A proxy may not pass it on.
-        return Service(session, name, service_type, url, newest)
+        return Service(session, name, service_type, url, newest, announced=False)
     found = decoded(name, response, _Offers)
     offers = [found.version] if found.version else found.versions
     offered = [_parsed(each.max_version or each.version) for each in offers]

@@ -108,9 +108,11 @@ def _of_class(
         if any(row.amount == amount for row in held):
             return held  # The others are someone else's doing.
         raise Unclear(f"its {total} {name} are spread over {len(held)} providers")
+    if cloud.root_of(provider := held[0].provider) != home and not cloud.shares(provider):
+        raise Unclear(f"its {name} is on {cloud.name(provider)}, which is not one of Nova's")
     if name not in SIZED_CLASSES:
         _supplier(name, home, cloud)  # The rest could be on another device.
-    return [Allocation(held[0].provider, name, amount)] if amount else []
+    return [Allocation(provider, name, amount)] if amount else []
 
 
 def _supplier(name: str, home: str, cloud: CloudMap) -> str:

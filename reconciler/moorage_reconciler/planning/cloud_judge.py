@@ -66,15 +66,16 @@ class _Judge:
         # That Nova does not know it makes it an orphan only where no one else would claim.
         cloud, providers = self.cloud, {row.provider for row in claim.allocations}
         trees = cloud.trees_of(claim.allocations)
-        if strange := [root for root in trees if root not in cloud.hypervisors]:
+        if strange := [root for root in trees if root not in cloud.own_roots]:
             names = ", ".join(trees[root] for root in strange)
             if all(map(cloud.is_marked_by_nova, strange)):
-                why = f"Nova knows neither it nor the compute node {names}, which may be another's"
+                why = (
+                    f"Nova knows neither it nor the compute node {names}, which may be another "
+                    "Nova's; if it was this one's, name it with --host"
+                )
                 return self._finding("unlisted_host", why, claim)
             return self._finding("foreign", f"{names} is not one of Nova's hosts", claim, "ok")
-        if not any(
-            each in cloud.hypervisors or cloud.is_marked_by_nova(each) for each in providers
-        ):
+        if not any(each in cloud.own_roots or cloud.is_marked_by_nova(each) for each in providers):
             return self._finding("foreign", "it holds none of Nova's providers", claim, "ok")
         return self._release(claim, "Nova has no server and no migration with this UUID")
 

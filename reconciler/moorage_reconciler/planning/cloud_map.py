@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from moorage_reconciler.model.cloud import NOVA_TRAITS, NovaView
+from moorage_reconciler.model.cloud import NOVA_TRAITS, NovaView, short_name
 from moorage_reconciler.model.consumer import Allocation
 from moorage_reconciler.model.provider import SHARES_VIA_AGGREGATE, Provider
 
 
 class CloudMap:
-    def __init__(self, providers: Mapping[str, Provider], nova: NovaView) -> None:
+    def __init__(
+        self, providers: Mapping[str, Provider], nova: NovaView, named_host: str | None = None
+    ) -> None:
         self.providers = providers
         self._trees: dict[str, list[Provider]] = {}
         for provider in providers.values():
@@ -28,6 +30,12 @@ class CloudMap:
                 self._roots[node] = by_name[node]
         self.hypervisors = frozenset(self._roots.values())
         """The roots of this Nova. A Placement may serve another Nova too."""
+        former = {by_name[node] for node in _nodes_ever_used(nova) if node in by_name}
+        if named_host:
+            named = roots_called(named_host, providers)
+            former.update(filter(self.is_marked_by_nova, named))
+        self.own_roots = self.hypervisors | former - {uuid for _, uuid in self.clashes.values()}
+        """With those that it no longer lists, if its records or the operator say they were its."""
 
     def root_of_node(self, node: str) -> str | None:
         return self._roots.get(node)
@@ -60,3 +68,16 @@ class CloudMap:
 
     def _has(self, provider: str, trait: str) -> bool:
         return provider in self.providers and trait in self.providers[provider].traits
+
+
+def roots_called(host: str, providers: Mapping[str, Provider]) -> set[str]:
+    """By UUID or name, or else by the first part of the name."""
+    names = {each.uuid: each.name for each in providers.values() if each.parent is None}
+    exact = {root for root, name in names.items() if host in (root, name)}
+    return exact or {root for root, name in names.items() if host == short_name(name)}
+
+
+def _nodes_ever_used(nova: NovaView) -> set[str]:
+    moves = (each for moves in nova.migrations.values() for each in moves)
+    ends = {node for each in moves for node in (each.source, each.destination)}
+    return set(filter(None, ends | {each.node for each in nova.servers.values()}))

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from moorage_common.validation import did_you_mean
 from moorage_common.wire.heal import HealRequest
-from moorage_reconciler.model.cloud import NovaView, short_name
+from moorage_reconciler.model.cloud import NovaView
 from moorage_reconciler.model.cloud_books import Books
 from moorage_reconciler.model.errors import Invalid, NotFound
 from moorage_reconciler.planning.cloud_judge import KINDS
+from moorage_reconciler.planning.cloud_map import roots_called
 from moorage_reconciler.planning.findings import Finding
 
 
@@ -32,8 +33,7 @@ def in_scope(request: HealRequest, books: Books, nova: NovaView) -> Callable[[Fi
 
 
 def _roots(host: str, books: Books) -> set[str]:
-    names = {each.uuid: each.name for each in books.providers.values() if each.parent is None}
-    exact = {root for root, name in names.items() if host in (root, name)}
-    if roots := exact or {root for root, name in names.items() if host == short_name(name)}:
+    if roots := roots_called(host, books.providers):
         return roots
-    raise NotFound(f"there is no host {host!r}{did_you_mean(host, names.values())}")
+    names = [each.name for each in books.providers.values() if each.parent is None]
+    raise NotFound(f"there is no host {host!r}{did_you_mean(host, names)}")

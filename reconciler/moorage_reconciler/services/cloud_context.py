@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from moorage_common.errors import MoorageError
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Stale
 from moorage_reconciler.openstack.clouds import find_cloud
+from moorage_reconciler.openstack.errors import CloudError, SignInRefused
 from moorage_reconciler.openstack.keystone import Session, open_session
 from moorage_reconciler.openstack.snapshot import Progress, unwatched
 from moorage_reconciler.planning.findings import Finding
@@ -58,5 +58,8 @@ async def until_written(
             return [finding.done() for finding in group]
 
 
-def incomplete(error: MoorageError) -> Finding:
+def incomplete(session: Session, error: CloudError) -> Finding:
+    """Credentials that never worked are a mistake in the settings, and stay an error."""
+    if isinstance(error, SignInRefused) and session.info is None:
+        raise error
     return Finding("incomplete_evidence", f"evidence incomplete: {error}", standing="incomplete")

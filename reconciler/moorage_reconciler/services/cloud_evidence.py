@@ -1,14 +1,13 @@
 """Gathering a cloud's evidence: in bulk, then case by case for the few that look wrong."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from moorage_reconciler.model.cloud import NOVA_TRAITS, NovaView
 from moorage_reconciler.model.cloud_books import Books
-from moorage_reconciler.model.consumer import Consumer
 from moorage_reconciler.openstack.errors import CloudError
 from moorage_reconciler.openstack.keystone import Session
 from moorage_reconciler.openstack.nova import Nova
@@ -19,7 +18,7 @@ from moorage_reconciler.planning.cloud_case import Case, cases
 from moorage_reconciler.planning.cloud_judge import judge
 from moorage_reconciler.planning.cloud_map import CloudMap
 
-_MOVING = ("VERIFY_RESIZE", "RESIZE", "REVERT_RESIZE", "MIGRATING")
+_MOVING = ("RESIZE", "REVERT_RESIZE", "MIGRATING")
 _CASES_BETWEEN_PAUSES = 100
 
 
@@ -43,10 +42,10 @@ class Surveyor:
         self._placement = placement
         self._nova = nova
 
-    async def survey(self, now: float, progress: Progress) -> Survey:
+    async def survey(self, now: float, progress: Progress, named_host: str | None) -> Survey:
         books = await read_usage(self._placement, NOVA_TRAITS, progress)
         nova = await self._nova.view(progress)
-        cloud = CloudMap(books.providers, nova)
+        cloud = CloudMap(books.providers, nova, named_host)
         harmless: list[Case] = []
         suspects: list[Case] = []
         for number, case in enumerate(cases(books.consumers, nova)):
@@ -65,7 +64,7 @@ class Surveyor:
             return fresh
 
         suspects = await each_of(suspects, look)
-        _check_migrations_listed(nova, suspects)
+        _check_migrations_listed(suspects, harmless, cloud)
         await self._nova.check_cells()
         return Survey(books, nova, cloud, suspects + harmless)
 
@@ -81,14 +80,14 @@ class Surveyor:
         fresh = {each.uuid for each in listed}
         migrations = (*listed, *(each for each in case.migrations if each.uuid not in fresh))
         if server is None and case.server is not None:
-            server = replace(case.server, status="DELETED")
+            # A 404 alone does not outweigh the listing. The next run's will settle it.
+            server = case.server if case.is_gone else replace(case.server, task="deleting")
         return Case(case.uuid, server, migrations, {each.uuid: each for each in read if each})
 
     async def confirm(self, case: Case) -> Case:
         """A look to write on. With its cell down, a soft-deleted server would seem gone."""
         fresh = await self.look(case)
-        if fresh.is_gone:
-            await self._nova.check_cells()
+        await self._nova.check_cells()
         return fresh
 
 
@@ -99,14 +98,27 @@ def check_token(session: Session) -> None:
         raise CloudError("the token cannot see all projects: it lacks the admin role")
 
 
-def _check_migrations_listed(nova: NovaView, suspects: Iterable[Case]) -> None:
+def _check_migrations_listed(
+    suspects: Sequence[Case], harmless: Sequence[Case], cloud: CloudMap
+) -> None:
     """No request shows a migration by its UUID, so a short list of them has to be deduced."""
-    unknown: list[Consumer] = [c.claim for c in suspects if c.server is None and c.claim]
-    projects = {claim.project for claim in unknown}
-    for server in nova.servers.values():
-        unexplained = server.status in _MOVING and server.uuid not in nova.migrations
-        if unexplained and server.project in projects:
+    projects = {case.claim.project for case in suspects if case.server is None and case.claim}
+    for case in (*suspects, *harmless) if projects else ():
+        server = case.server
+        if server and server.project in ("", *projects) and _lacks_its_migration(case, cloud):
             raise CloudError(
                 f"Nova's listing of migrations was short: server {server.uuid} is in "
                 f"{server.status} without one"
             )
+
+
+def _lacks_its_migration(case: Case, cloud: CloudMap) -> bool:
+    """Whether an unlisted migration must be holding the server's source."""
+    server = case.server
+    if server is None or any(not m.is_over or m.uuid in case.claims for m in case.migrations):
+        return False
+    if server.status not in _MOVING:
+        return server.status == "VERIFY_RESIZE"
+    # Nova sets the status first. Until it has made the migration, the claim stays where it was.
+    held = cloud.trees_of(case.claim.allocations if case.claim else ())
+    return cloud.root_of_node(server.node or "") not in held

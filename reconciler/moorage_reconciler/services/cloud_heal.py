@@ -1,12 +1,10 @@
 """One heal run on a cloud: survey, judge, and check each repair afresh just before its write."""
 
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from moorage_common.durations import parse_duration
-from moorage_common.errors import MoorageError
-from moorage_common.wire.cloud import Witness
 from moorage_common.wire.heal import HealReport, HealRequest
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.model.cloud import SIGHTINGS, Sighting
@@ -32,31 +30,31 @@ from moorage_reconciler.planning.findings_report import report, run_id
 from moorage_reconciler.services.cloud_context import CloudContext, incomplete, until_written
 from moorage_reconciler.services.cloud_evidence import Survey, Surveyor, check_token
 from moorage_reconciler.services.cloud_journal import CloudWriter
+from moorage_reconciler.services.cloud_roll_call import RollCall, WitnessSource
 from moorage_reconciler.services.heal_config import HealConfig
 from moorage_reconciler.services.journal import Journal
 
-WitnessSource = Callable[[], Awaitable[Sequence[Witness]]]
-
 
 async def heal_cloud(
-    context: CloudContext, request: HealRequest, config: HealConfig, witnesses: WitnessSource
+    context: CloudContext, request: HealRequest, config: HealConfig, source: WitnessSource
 ) -> HealReport:
     session, run = context.session, run_id(uuid.uuid4())
-    await session.token()  # Without one there is no run at all.
+    witnesses = RollCall(context.state, source)
     try:
+        await session.token()
         check_token(session)
         placement, nova = await Placement.connect(session), await Nova.connect(session)
         writer, surveyor = CloudWriter(context.state, placement), Surveyor(placement, nova)
         recovered = await writer.settle()
-        early = await _testimony(witnesses)
-        survey = await surveyor.survey(context.state.clock(), context.progress)
-        testimony = await _testimony(witnesses)
+        early = await witnesses.testimony()
+        survey = await surveyor.survey(context.state.clock(), context.progress, request.host)
+        testimony = await witnesses.testimony()
     except CloudError as error:
         note = "Nothing was judged, and nothing was changed."
         return finish(
             report(
                 run,
-                [incomplete(error)],
+                [incomplete(session, error)],
                 lambda _: None,
                 applied=request.apply,
                 hosts=0,
@@ -82,19 +80,12 @@ async def heal_cloud(
     )
 
 
-async def _testimony(witnesses: WitnessSource) -> Testimony:
-    try:
-        return Testimony(await witnesses())
-    except MoorageError as error:
-        raise CloudError(f"the agents' domains cannot be read: {error}") from error
-
-
 @dataclass
 class _Run:
     context: CloudContext
     request: HealRequest
     config: HealConfig
-    witnesses: WitnessSource
+    witnesses: RollCall
     run: str
     survey: Survey
     surveyor: Surveyor
@@ -108,6 +99,7 @@ class _Run:
         judged = [(case, each) for case in survey.cases for each in self._judge(case, testimony)]
         case_of = {finding.consumer: case for case, finding in judged}
         findings = [each for each in await self._after_grace(judged) if wanted(each)]
+        findings = [self._unless_switched_off(each) for each in findings]
         findings = respect_holds(findings, state.fleet.records(HOLDS).get)
         findings, notes = cap_releases(findings, self._cap())
         if self.request.apply:
@@ -121,6 +113,11 @@ class _Run:
     def _judge(self, case: Case, testimony: Testimony) -> list[Finding]:
         findings = judge(case, self.survey.cloud, self.context.state.clock())
         return [testimony.restrain(finding, case) for finding in findings]
+
+    def _unless_switched_off(self, finding: Finding) -> Finding:
+        if finding.plan and finding.kind in self.config.apply.switched_off:
+            return finding.kept(f"heal.apply.{finding.kind} is switched off")
+        return finding
 
     async def _after_grace(self, judged: Sequence[tuple[Case, Finding]]) -> list[Finding]:
         """Also remembers this run's sightings, and forgets whatever it did not see again."""
@@ -147,14 +144,14 @@ class _Run:
                 step()
         except CloudError as error:
             outcomes += [each.kept("the run had to stop") for each in due[len(outcomes) :]]
-            outcomes.append(incomplete(error))
+            outcomes.append(incomplete(context.session, error))
         await Journal(context.state).trim(max(self.config.journal_entries, len(due)))
         return outcomes + [finding for finding in findings if not finding.plan]
 
     async def _repair(self, planned: Finding, case: Case) -> list[Finding]:
         async def write() -> None:
             fresh = await self.surveyor.confirm(case)
-            again = self._judge(fresh, await _testimony(self.witnesses))
+            again = self._judge(fresh, await self.witnesses.testimony())
             if not any(each.plan == planned.plan for each in again):
                 raise Stale("its claim or its server changed during the run")
             providers = self.survey.books.providers

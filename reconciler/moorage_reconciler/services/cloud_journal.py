@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from moorage_reconciler.ledger.clock import steady_clock
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.model.cloud import INTENTS, SIGHTINGS, Intent
+from moorage_reconciler.model.cloud import INTENTS, KNOWN_WITNESSES, SIGHTINGS, Intent
 from moorage_reconciler.model.consumer import Consumer
 from moorage_reconciler.model.errors import Conflict, Stale
 from moorage_reconciler.model.healing import HOLDS, Hold
@@ -28,7 +28,7 @@ from moorage_reconciler.openstack.settings import CloudSettings
 from moorage_reconciler.planning.findings import Finding, ProviderLookup, same_claim
 from moorage_reconciler.store.sqlite import DatabaseInUse, SqliteStore
 
-_TABLES = (*TABLES, SIGHTINGS, INTENTS)
+_TABLES = (*TABLES, SIGHTINGS, INTENTS, KNOWN_WITNESSES)
 _LATEST_ARRIVAL_SECONDS = 900.0
 """For this long, a write whose answer was lost may still be on its way."""
 

@@ -8,7 +8,7 @@ from moorage_common.errors import MoorageError
 from moorage_common.wire.cloud import Copied, Copy
 from moorage_reconciler.model.cloud_books import Books, changes_between, listing, missing_from
 from moorage_reconciler.model.cloud_copy import counted, from_copy, to_copy
-from moorage_reconciler.openstack.filling import empty, fill
+from moorage_reconciler.openstack.filling import UNFINISHED, empty, fill, mark_unfinished
 from moorage_reconciler.openstack.placement import CONSUMER_TYPES, Placement
 from moorage_reconciler.openstack.snapshot import Progress, read_books, with_owners
 
@@ -43,6 +43,7 @@ async def import_books(source: Placement, ledger: Client, progress: Progress) ->
 async def export_books(target: Placement, ledger: Client, progress: Progress) -> Copied:
     books = await _ledger_books(ledger)
     target.require_safe_writes()
+    await _clear_killed_export(target, books, progress)
     if found := await target.providers():
         raise MoorageError(
             f"the Placement at {target.api.url} is not empty: it has {len(found)} providers, "
@@ -52,23 +53,35 @@ async def export_books(target: Placement, ledger: Client, progress: Progress) ->
     # A generation cannot be set through the API, nor a consumer's type before 1.38.
     ignored = ("generation", *(("type",) if target.api.version < CONSUMER_TYPES else ()))
     try:
+        await mark_unfinished(target, True)
         await fill(target, books, progress)
         written = await with_owners(target, await read_books(target, progress), progress)
         if differences := list(missing_from(written, "the target", books, ignored)):
             raise MoorageError(f"the target does not match the ledger: {listing(differences)}")
         if changes := changes_between(books, await _ledger_books(ledger)):
             raise MoorageError(f"the ledger changed during the export: {listing(changes)}")
+        await mark_unfinished(target, False)
     except (MoorageError, asyncio.CancelledError) as error:
         try:
             await empty(target, _new(books, before), progress)
+            await mark_unfinished(target, False)
         except MoorageError as second:
             raise MoorageError(
-                f"{error}. The target could not be emptied again ({second}); recreate its database"
+                f"{error}. The target could not be emptied again ({second}); export again"
             ) from error
         if isinstance(error, asyncio.CancelledError):
             raise
         raise MoorageError(f"{error}. The target is empty again.") from error
     return counted(books)
+
+
+async def _clear_killed_export(target: Placement, books: Books, progress: Progress) -> None:
+    """Only if the ledger has all that is there. Anything else was written by someone else."""
+    if UNFINISHED in await target.all_traits():
+        left = await read_books(target, progress)
+        theirs = _new(left, books)
+        if not (theirs.providers or theirs.consumers):
+            await empty(target, Books(left.providers, left.consumers), progress)
 
 
 async def _changes_in(source: Placement, rough: Books, progress: Progress) -> list[str]:

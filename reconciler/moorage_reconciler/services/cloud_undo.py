@@ -18,12 +18,11 @@ from moorage_reconciler.services.journal import Journal
 
 
 async def undo_in_cloud(context: CloudContext, undone: str, request: UndoRequest) -> HealReport:
-    await context.session.token()
     undo = _Undo(context, undone)
     try:
         await undo.perform(request.apply)
     except CloudError as error:
-        undo.findings.append(incomplete(error))
+        undo.findings.append(incomplete(context.session, error))
     findings, notes = undo.findings, []
     if any(finding.outcome == "done" for finding in findings):
         lift = f"moorage holds lift --run {undone} {context.flag}"

@@ -63,7 +63,7 @@ def heal_twice(moorage):
     """A preview for the first sighting, then the repairs."""
 
     def run(*arguments, **options):
-        moorage("heal", **options)
+        moorage("heal", *arguments, **options)
         return moorage("heal", "--apply", "--grace", "0s", *arguments, **options)
 
     return run

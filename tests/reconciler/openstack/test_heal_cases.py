@@ -155,3 +155,46 @@ def test_a_preview_makes_no_request_for_a_healthy_server(cloud, moorage):
         assert moorage("heal").status == 0
         counts.append(len(cloud.requests))
     assert counts[0] == counts[1]
+
+
+def test_an_orphan_on_a_deleted_compute_node_goes_once_the_node_is_known_for_ours(
+    cloud, heal_twice
+):
+    for node, traits in (("evacuated", []), ("retired", ["COMPUTE_NODE"]), ("theirs", [])):
+        cloud.add_provider(node, traits=traits, VCPU=8)
+        cloud.hold(f"on-{node}", {node: {"VCPU": 2}})
+    cloud.boot("vm")
+    cloud.nova.add_migration("evacuation", "vm", "evacuation", "done", "evacuated", "h1")
+    run = heal_twice()
+    assert run.about("on-evacuated")["outcome"] == "done"
+    assert run.about("on-retired")["kind"] == "unlisted_host"
+    assert heal_twice("--host", "retired").about("on-retired")["outcome"] == "done"
+    assert heal_twice("--host", "theirs").about("on-theirs")["kind"] == "foreign"
+
+
+def test_a_server_in_error_that_has_a_host_but_no_node_keeps_its_claim(cloud, heal_twice):
+    cloud.boot("vm", status="ERROR")["OS-EXT-SRV-ATTR:hypervisor_hostname"] = None
+    heal_twice()
+    assert cloud.held("vm") == {"h1": NEEDS}
+
+
+def test_a_listing_and_tokens_with_few_fields_and_no_other_routes_suffice(cloud, heal_twice):
+    def sparse(request, answer):
+        if request.service == "nova" and request.path in ("", "/"):
+            return 404, None
+        if request.service == "nova":
+            for unknown in request.query.keys() - {"all_tenants", "deleted", "marker"}:
+                del request.query[unknown]
+        status, body, *headers = answer()
+        if request.service == "keystone":
+            body = {"token": {key: body["token"][key] for key in ("catalog", "expires_at")}}
+        return status, body, *headers
+
+    cloud.hold("orphan", {"h1": NEEDS})
+    cloud.hold("evacuated", {"h1": NEEDS, "h2": NEEDS})
+    server = cloud.nova.add_server("evacuated")
+    for key in ("name", "created", "updated", "os-extended-volumes:volumes_attached"):
+        del server[key]
+    cloud.intercept = sparse
+    assert heal_twice().status == 0
+    assert (cloud.held("orphan"), cloud.held("evacuated")) == ({}, {"h1": NEEDS})

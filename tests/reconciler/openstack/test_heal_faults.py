@@ -138,6 +138,14 @@ def test_reads_survive_passing_faults_and_revoked_tokens(due, moorage):
     assert sum(request.service == "keystone" for request in due.requests) > 2
 
 
+def test_a_read_survives_two_expired_tokens_in_a_row(due, moorage):
+    refusals = [(401, None)] * 2
+    due.intercept = lambda request, answer: (
+        refusals.pop() if refusals and request.path == "/os-hypervisors" else answer()
+    )
+    assert (moorage(*APPLY).status, refusals) == (0, [])
+
+
 @pytest.mark.parametrize("arrives", [True, False])
 def test_a_killed_run_can_be_finished_or_undone(due, moorage, arrives):
     def kill(answer):
@@ -194,6 +202,13 @@ def test_older_releases_are_healed(cloud, heal_twice, compute, placement):
     assert (heal_twice().status, cloud.held("orphan"), cloud.held("vm")) == (0, {}, {"h1": NEEDS})
 
 
+def test_an_old_nova_that_shows_no_version_document_is_healed(due, moorage):
+    due.nova.newest = "2.60"
+    hidden = [("nova", ""), ("nova", "/")]
+    due.intercept = lambda r, answer: (404, None) if (r.service, r.path) in hidden else answer()
+    assert (moorage(*APPLY).status, due.held("orphan")) == (0, {})
+
+
 def test_a_placement_without_consumer_generations_is_only_previewed(due, moorage):
     due.intercept = old_placement(17)
     assert moorage("heal").about("orphan")["kind"] == "orphaned"
@@ -221,3 +236,41 @@ def test_reads_run_together_but_bounded(cloud, moorage):
     cloud.intercept = crowd
     assert moorage("heal").status == 0
     assert max(peaks) == CONCURRENCY
+
+
+def test_a_keystone_that_is_down_is_a_failed_read_but_a_wrong_password_is_an_error(due, moorage):
+    due.intercept = lambda request, answer: BROKEN if request.service == "keystone" else answer()
+    assert_incomplete(due, moorage(*APPLY), "Keystone answered")
+    assert moorage("undo", "0123abcd").status == 4
+    due.intercept = lambda *_: (401, None)
+    with pytest.raises(CloudError, match="refused the credentials"):
+        moorage(*APPLY)
+
+
+def test_keystones_404_is_not_taken_for_novas(due, moorage):
+    def renewal_fails(request, answer):
+        if request.path != f"/servers/{uuid_of('orphan')}":
+            return answer()
+        due.intercept = once(lambda request: request.service == "keystone", lambda _: (404, None))
+        return 401, None
+
+    due.intercept = renewal_fails
+    assert_incomplete(due, moorage(*APPLY), "Keystone answered")
+
+
+def test_a_404_does_not_release_a_server_that_is_listed(cloud, heal_twice):
+    cloud.boot("vm", vcpus=4)
+    shown = f"/servers/{uuid_of('vm')}"
+    cloud.intercept = lambda request, answer: (404, None) if request.path == shown else answer()
+    heal_twice()
+    assert cloud.held("vm") == {"h1": NEEDS}
+
+
+def test_a_missing_migration_is_deduced_from_its_server(due, moorage):
+    due.boot("vm", status="MIGRATING", task="migrating")
+    assert moorage("heal").status == 3  # Nova has not made the migration yet.
+    due.nova.add_migration("earlier", "vm", "resize", "confirmed")
+    due.hold("vm", {"h2": NEEDS})
+    assert_incomplete(due, moorage(*APPLY), "was short")
+    due.nova.add_server("vm", "h2", "VERIFY_RESIZE")
+    assert_incomplete(due, moorage(*APPLY), "was short")

@@ -5,8 +5,12 @@ import asyncio
 import httpx
 import pytest
 
+from moorage_common.wire.cloud import Witness
 from moorage_reconciler.app.config import ServerConfig
+from moorage_reconciler.cli import cloud_heal
+from moorage_reconciler.services import cloud_roll_call
 from moorage_reconciler.services.cloud_config import OpenStackConfig
+from moorage_reconciler.services.heal_config import AppliedKinds, HealConfig
 from tests.support.agents import SimAgent, domain
 from tests.support.ledgers import reconciler, uuid_of
 from tests.support.nova import NEEDS
@@ -64,3 +68,28 @@ def test_a_timer_gets_its_metrics_in_a_file(cloud, moorage, tmp_path):
     cloud.nova.cell_down = True
     moorage("heal", "--metrics-file", tmp_path / "heal.prom")
     assert "moorage_cloud_heal_status 4.0" in (tmp_path / "heal.prom").read_text()
+
+
+@pytest.mark.anyio
+async def test_a_periodic_run_leaves_the_kinds_that_are_switched_off(cloud):
+    cloud.nova.add_server("uncounted")
+    cloud.boot("grown", vcpus=4)
+    heal = HealConfig(apply=AppliedKinds(missing=False))
+    config = ServerConfig(openstack=OpenStackConfig("test", apply=True), heal=heal)
+    async with reconciler(config) as (parts, _):
+        [job] = [each for each in parts.jobs if each.name == "cloud heal"]
+        await job.run()
+    assert (cloud.held("uncounted"), cloud.held("grown")["h1"]["VCPU"]) == ({}, 4)
+
+
+def test_a_witness_that_a_restart_forgot_blocks_for_a_while(cloud, heal_twice, monkeypatch):
+    cloud.hold("forgotten", {"h1": NEEDS})
+    known = [Witness("h1", {uuid_of("forgotten"): True})]
+    monkeypatch.setattr(cloud_heal, "_witnesses", lambda _: known)
+    assert heal_twice().status == 3
+    known.clear()
+    run = heal_twice()
+    assert (run.status, cloud.held("forgotten")) == (4, {"h1": NEEDS})
+    assert "the agent on h1 has been missing" in run.reasons
+    monkeypatch.setattr(cloud_roll_call, "MISSED_FOR_SECONDS", 0.0)
+    assert (heal_twice().status, cloud.held("forgotten")) == (0, {})

@@ -1,12 +1,14 @@
 """Import and export, between a real Placement and a running reconciler."""
 
+import subprocess
+
 import pytest
 
 from moorage_common.errors import MoorageError
 from tests.support.cloud import HOST
 from tests.support.ledgers import uuid_of
 from tests.support.nova import NEEDS
-from tests.support.server import Server
+from tests.support.server import BIN, Server
 
 
 def everything(http, generations=True):
@@ -108,3 +110,28 @@ def test_an_import_is_all_or_nothing(source, server, moorage):
     with pytest.raises(MoorageError, match=clash):
         moorage("import")
     assert everything(server.http) == before
+
+
+def test_a_killed_export_can_be_run_again(cloud, server, moorage):
+    def kill(request, answer):
+        result = answer()
+        if request.is_write and "/allocations" in request.path:
+            process.kill()
+        return result
+
+    cloud.hold("vm", {"h1": NEEDS})
+    moorage("import")
+    original = everything(cloud.placement, generations=False)
+    cloud.clear()
+    cloud.intercept = kill
+    process = subprocess.Popen([BIN / "moorage", "export", "--os-cloud", "test"])
+    assert process.wait(120) < 0
+    cloud.intercept = lambda _, answer: answer()
+
+    cloud.hold("theirs", {"h1": NEEDS})
+    with pytest.raises(MoorageError, match="is not empty"):
+        moorage("export")
+    assert cloud.held("vm") and cloud.held("theirs")
+    cloud.hold("theirs", {})
+    assert moorage("export").status == 0
+    assert everything(cloud.placement, generations=False) == original

@@ -36,6 +36,7 @@ PROVIDERS = [
     replace(
         provider("pool", None, ["MISC_SHARES_VIA_AGGREGATE"], DISK_GB=900), aggregates=("rack",)
     ),
+    provider("storage", DISK_GB=1000),
     provider("retired", None, ["OWNER_NOVA"], DISK_GB=1000, **SIZES),
 ]
 NAMES = {each.uuid: each.name for each in PROVIDERS}
@@ -150,6 +151,7 @@ SAME = object()
         (server(has_volumes=True), {"h1": NEEDS | {"DISK_GB": 7}}, SAME),
         (server(boots_from_volume=True), {"h1": NEEDS}, {"h1": NEEDS | {"DISK_GB": 7}}),
         (server(flavor=None), {"h1": {"VCPU": 9}, "h2": NEEDS}, {"h1": {"VCPU": 9}}),
+        (server(), {"h1": COMPUTE, "storage": {"DISK_GB": 99}}, SAME),
         (server(node="unheard-of"), {"h1": NEEDS}, SAME),
         (None, {"h1-theirs": {"VCPU": 2}}, SAME),
         (None, {"pool": {"DISK_GB": 2}}, SAME),

@@ -1,5 +1,6 @@
 """The routes behind `moorage import` and `moorage export`, and what the witnesses have seen."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 
 from moorage_common.wire.cloud import Copied, Copy, Witness, Witnesses
@@ -19,17 +20,18 @@ class CloudRoutes:
 
     @route("GET", "/export")
     async def export(self) -> Copy:
-        return to_copy(books_of(self._ledger.fleet))
+        # Records are immutable, so only the gathering has to happen in one step.
+        return await asyncio.to_thread(to_copy, books_of(self._ledger.fleet))
 
     @route("POST", "/import", max_body=LARGEST_COPY)
     async def take_in(self, body: Copy) -> Copied:
-        books = from_copy(body)
+        books = await asyncio.to_thread(from_copy, body)
         await self._ledger.write(lambda draft: take_in(draft, books))
         return counted(books)
 
     @route("POST", "/import/revert", max_body=LARGEST_COPY)
     async def take_out(self, body: Copy) -> None:
-        books = from_copy(body)
+        books = await asyncio.to_thread(from_copy, body)
         await self._ledger.write(lambda draft: take_out(draft, books))
 
     @route("GET", "/witnesses")

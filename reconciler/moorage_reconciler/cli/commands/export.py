@@ -10,7 +10,8 @@ app = new_app()
 def export(os_cloud: NamedCloud, url: Url = None, as_json: Json = False) -> None:
     """Copy the ledger into an empty OpenStack Placement.
 
-    If that fails, or the ledger changes meanwhile, the Placement is emptied again.
+    If that fails, or the ledger changes meanwhile, the Placement is emptied again. After a kill,
+    run it again.
     """
     from moorage_reconciler.cli.cloud_transfer import transfer
     from moorage_reconciler.services.cloud_transfer import export_books
