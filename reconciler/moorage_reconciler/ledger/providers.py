@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.groups import keeping_groups
 from moorage_reconciler.ledger.names import require_names
 from moorage_reconciler.model.errors import Conflict, Invalid, NotFound
 from moorage_reconciler.model.fleet import FleetView
@@ -81,13 +82,14 @@ def move_provider(draft: Draft, provider: Provider, parent: str | None) -> Provi
     if provider.uuid in ancestors:
         raise BadParent("creating loop in the provider tree is not allowed.")
     root = ancestors[-1] if ancestors else provider.uuid
-    moved = _rewrite(draft, provider, parent=parent, root=root)
-    level, depth = [moved], len(ancestors)
-    while level:
-        depth += 1
-        _check_depth(depth)
-        children = [each for it in level for each in draft.find(PROVIDERS_BY_PARENT, it.uuid)]
-        level = [_rewrite(draft, each, root=root) for each in children]
+    with keeping_groups(draft, provider.root):
+        moved = _rewrite(draft, provider, parent=parent, root=root)
+        level, depth = [moved], len(ancestors)
+        while level:
+            depth += 1
+            _check_depth(depth)
+            children = [each for it in level for each in draft.find(PROVIDERS_BY_PARENT, it.uuid)]
+            level = [_rewrite(draft, each, root=root) for each in children]
     return moved
 
 

@@ -51,3 +51,13 @@ async def test_two_members_can_swap_hosts_in_one_request():
         await parts.ledger.write(fill)
         swap = {uuid_of("a"): on("h2"), uuid_of("b"): on("h1")}
         assert (await http.post("/allocations", json=swap)).status_code == 204
+
+
+async def test_a_member_is_not_moved_onto_another_by_a_new_parent():
+    async with reconciler() as (parts, http):
+        await parts.ledger.write(fill)
+        empty = (await http.post("/resource_providers", json={"name": "empty"})).json()["uuid"]
+        for parent, status in ((uuid_of("h1"), 409), (empty, 200)):
+            body = {"name": "h2", "parent_provider_uuid": parent}
+            response = await http.put(f"/resource_providers/{uuid_of('h2')}", json=body)
+            assert response.status_code == status, response.text
