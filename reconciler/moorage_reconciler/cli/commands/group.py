@@ -118,7 +118,12 @@ def _path(client: Client, project: str | None, *refs: str) -> str:
 
 
 def _pairs(tags: list[str] | None) -> dict[str, str]:
-    return {key: value for key, _, value in (each.partition("=") for each in tags or ())}
+    pairs: dict[str, str] = {}
+    for key, _, value in (each.partition("=") for each in tags or ()):
+        if key in pairs:
+            raise typer.BadParameter(f"{key!r} is given twice", param_hint="--tag")
+        pairs[key] = value
+    return pairs
 
 
 def _level(group: GroupView) -> str:
