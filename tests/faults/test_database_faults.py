@@ -5,6 +5,7 @@ import socket
 import socketserver
 import threading
 
+import psutil
 import pytest
 
 from tests.support.postgres import Postgres
@@ -50,6 +51,36 @@ def test_postgresql_crashes_and_restarts(tmp_path, traffic):
             until(lambda: not ready(server), "the reconciler to notice")
             cluster.start()
         claims.verify(server)
+
+
+@contextlib.contextmanager
+def frozen(cluster):
+    first = psutil.Process(cluster.process.pid)
+    first.suspend()
+    processes = [first, *first.children()]
+    try:
+        for each in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.suspend()
+        yield
+    finally:
+        for each in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.resume()
+
+
+def test_postgresql_hangs_and_holds_up_neither_answers_nor_a_stop(tmp_path, traffic):
+    with Postgres() as cluster, Server(tmp_path, "--database", cluster.new_database()) as server:
+        claims = traffic(server)
+        claims.flows()
+        with frozen(cluster):
+            until(lambda: not ready(server), "the reconciler to notice")
+        claims.flows()
+        with frozen(cluster):
+            server.process.terminate()
+            assert server.process.wait(60) == 1
+        assert "without waiting any longer" in server.log.read_text()
+        claims.verify(server.start())
 
 
 class Cutter(socketserver.ThreadingTCPServer):

@@ -27,7 +27,9 @@ printf 'auth_unix_ro = "none"\\nauth_unix_rw = "none"\\nunix_sock_rw_perms = "07
     > /etc/libvirt/libvirtd.conf
 printf '%s\\n' 'security_driver = "none"' 'remember_owner = 0' 'cgroup_controllers = []' \
     'namespaces = []' 'stdio_handler = "file"' 'max_core = 0' > /etc/libvirt/qemu.conf
-systemd-run --collect --unit=libvirtd --service-type=notify libvirtd
+printf '[Service]\\nType=notify\\nExecStart=/usr/sbin/libvirtd\\n' \
+    > /etc/systemd/system/libvirtd.service
+systemctl daemon-reload; systemctl start libvirtd
 """
 
 
@@ -125,8 +127,10 @@ def test_the_heal_service_fails_only_while_evidence_is_incomplete(machine):
 
     until(lambda: heal() == ("success", "0"), "a clean run", 120)
     machine.sh("systemctl stop libvirtd")
-    until(lambda: heal() == ("exit-code", "4"), "an incomplete run", 120)
-    machine.sh(LIBVIRT)
+    try:
+        until(lambda: heal() == ("exit-code", "4"), "an incomplete run", 120)
+    finally:
+        machine.sh("systemctl start libvirtd")
     until(lambda: heal() == ("success", "0"), "a clean run", 120)
 
 

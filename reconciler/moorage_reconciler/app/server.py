@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import socket
 import ssl
+import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +28,8 @@ T = TypeVar("T")
 Beside = Callable[[str], Coroutine[Any, Any, T]]
 """Work to do while serving, given the reconciler's URL."""
 
+_STOP_SECONDS = 15.0
+
 log = structlog.get_logger()
 
 
@@ -38,9 +42,24 @@ def serve(options: ServerOptions, beside: Beside[T] | None = None) -> T | None:
     with listening.bind(config.listen) as listener:
         _check_exposure(options, config, listener)
         _make_state_dir(options.state_dir)
-        with contextlib.closing(location.open()) as database:
+        with _stop_deadline() as stopping, contextlib.closing(location.open()) as database:
             process = _Process(options, Terms(options, config, database), listener, context)
-            return uvloop.run(process.run(beside))
+            return uvloop.run(process.run(beside, stopping))
+
+
+@contextlib.contextmanager
+def _stop_deadline() -> Iterator[Callable[[], None]]:
+    """A hung database must not hold up a stop. Whatever was acknowledged is durable already."""
+
+    def leave() -> None:
+        log.error("stopped without waiting any longer for the database")
+        os._exit(1)
+
+    timer = threading.Timer(_STOP_SECONDS, leave)
+    try:
+        yield timer.start
+    finally:
+        timer.cancel()
 
 
 def _make_state_dir(path: Path) -> None:
@@ -80,7 +99,7 @@ class _Process:
         self._listener = listener
         self._context = context
 
-    async def run(self, beside: Beside[T] | None) -> T | None:
+    async def run(self, beside: Beside[T] | None, stopping: Callable[[], None]) -> T | None:
         loop = asyncio.get_running_loop()
         terms = asyncio.create_task(self._terms.run())
         serving = asyncio.create_task(self._serve(beside))
@@ -93,6 +112,8 @@ class _Process:
         for task in (serving, terms, watchdog):  # Requests end before the ledger under them.
             _cancel_once(task)
             await asyncio.wait([task])
+            if task is serving:
+                stopping()
         if not terms.cancelled():
             terms.result()
         return None if serving.cancelled() else serving.result()

@@ -72,8 +72,9 @@ class SqliteStore:
         self._resources.close()
 
     def load(self, table: str) -> Iterator[str]:
-        with sql.translated(self.shown), self._writer.begin():
-            yield from sql.load(self._writer, table)
+        # On a connection of its own, which a stop in the meantime does not close under it.
+        with sql.translated(self.shown), self._engine.connect() as connection:
+            yield from sql.load(connection, table)
 
     def try_to_lead(self) -> bool:
         return True  # The lock was taken on opening, and is held until closing.

@@ -43,6 +43,14 @@ def test_records_outlive_the_process_and_text_stays_text(database_url):
         assert list(store.load("trait")) == [odd]
 
 
+def test_closing_does_not_break_a_load_that_is_under_way(database_url):
+    with opened(database_url) as store:
+        store.commit(Batch({("host", str(n)): "1" for n in range(5000)}))
+        loading = store.load("host")
+        next(loading)
+    assert len(list(loading)) == 4999
+
+
 def test_a_failed_commit_leaves_nothing_and_the_next_one_works(database_url):
     with opened(database_url) as store:
         with pytest.raises(StoreError, match=r"(?i)null"):
