@@ -12,7 +12,7 @@ import threading
 import time
 import uuid
 
-from sqlalchemy import ColumnElement, Connection, Engine, select, update
+from sqlalchemy import ColumnElement, Connection, Engine, exists, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from moorage_reconciler.store.base import Superseded
@@ -22,6 +22,13 @@ BEAT_SECONDS = 1.0
 TRUSTED_SECONDS = 5.0
 TAKEOVER_SECONDS = 6.0
 _NOBODY = ""
+# A machine that dies in the middle of a statement leaves a transaction that no timeout ends.
+_END_STUCK_TRANSACTIONS = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE relation = 'lease'::regclass AND mode IN ('RowShareLock', 'RowExclusiveLock')
+    AND datname = current_database() AND usename = current_user
+    AND xact_start < now() - interval '{TRUSTED_SECONDS:g} seconds'
+"""
 
 
 def _now() -> float:
@@ -79,6 +86,9 @@ class Lease:
         sent = _now()
         taking = update(lease).values(epoch=lease.c.epoch + 1, holder=self._holder)
         with self._engine.begin() as connection:
+            if connection.scalar(select(exists().where(condition))):
+                connection.exec_driver_sql(_END_STUCK_TRANSACTIONS)
+            connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{TRUSTED_SECONDS:g}s'")
             epoch = connection.scalar(taking.where(condition).returning(lease.c.epoch))
         self._epoch = epoch
         self._trusted_until = 0.0 if epoch is None else sent + TRUSTED_SECONDS

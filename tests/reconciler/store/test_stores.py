@@ -164,3 +164,14 @@ def test_a_reload_waits_for_a_commit_that_is_still_under_way(postgres):
         begun.wait(30)
         store.fence()
         assert list(store.load("host")) == ["late"]
+
+
+def test_a_transaction_that_never_ends_does_not_keep_the_lease(postgres):
+    url = postgres.new_database()
+    with opened(url) as store, contextlib.closing(psycopg.connect(url)) as stuck:
+        stuck.execute("SELECT 1 FROM lease FOR KEY SHARE")
+        stuck.execute("INSERT INTO records VALUES ('host', 'h1', 'never')")
+        with pytest.raises(StoreError, match="lock timeout"):
+            store.fence()
+        store.fence()
+        assert store.leads() and list(store.load("host")) == []
