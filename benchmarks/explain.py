@@ -1,7 +1,8 @@
 """How long explain and capacity take on a large fleet: `python -m benchmarks.explain`.
 
 The fleet is the Placement benchmark's, with every NUMA node's usage then moved by a random amount,
-so that hardly two hosts are alike. The answers are computed and encoded in this process.
+so that hardly two hosts are alike. A second fleet has the same resources on four nodes a host, with
+the GPUs under two of them. The answers are computed and encoded in this process.
 """
 
 from __future__ import annotations
@@ -12,7 +13,9 @@ import random
 import statistics
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -34,6 +37,7 @@ from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER, 
 from moorage_reconciler.model.evidence import HostEvidence
 from moorage_reconciler.model.fleet import Fleet, Steps, finish
 from moorage_reconciler.model.host import HOSTS, Host
+from moorage_reconciler.model.names import TRAITS, CustomName
 from moorage_reconciler.model.provider import PROVIDERS, Inventory, Provider
 from moorage_reconciler.model.tables import TABLES
 from moorage_reconciler.search.index import index_of
@@ -61,14 +65,25 @@ SIZES = [
     Flavor("bonded", 4, 8192, 20, BONDED),
     Flavor("gpu", 8, 16384, 20, {"resources:PGPU": "1", "trait:HW_CPU_X86_AVX2": "required"}),
 ]
+GPU_MODEL = "CUSTOM_GPU_NVIDIA_A100"
+TWO = {"hw:numa_nodes": "2"}
+ON_FOUR_NODES = [
+    Flavor("two-nodes", 8, 16384, 20, TWO),
+    Flavor("two-nodes-vf", 8, 16384, 20, TWO | {"resources1:SRIOV_NET_VF": "1"}),
+    Flavor("two-nodes-gpu", 8, 16384, 20, TWO | {"resources:PGPU": "1"}),
+    Flavor("gpu-model", 8, 16384, 20, {"resources:PGPU": "1", f"trait:{GPU_MODEL}": "required"}),
+    Flavor("bonded", 4, 8192, 20, BONDED),
+]
 
 Work = Callable[[], Steps[Explanation | Capacity]]
 
 
-def build(size: int, seed: int) -> Fleet:
+def build(size: int, seed: int, *, four_nodes: bool = False) -> Fleet:
     source, rng, fleet = seeded.Fleet(size, seed), random.Random(seed), Fleet(TABLES)
     hosts, consumers = {}, {}
     for n, host in enumerate(source.hosts):
+        if four_nodes:
+            _halve_nodes(source, host, rng)
         for numa in host.numas:
             amounts = {name: rng.randint(0, numa.free(name) // 2) for name in numa.capacity}
             host.consumers[seeded.new_uuid(rng)] = {numa.uuid: amounts}
@@ -83,8 +98,30 @@ def build(size: int, seed: int) -> Fleet:
         hosts[root.uuid] = _host(host, topology)
     providers = {uuid: _provider(each) for uuid, each in source.providers.items()}
     fleet.apply({PROVIDERS: providers, CONSUMERS: consumers, HOSTS: hosts})
-    fleet.apply({FLAVORS: {each.name: each for each in SIZES}})
+    fleet.apply({FLAVORS: {each.name: each for each in (ON_FOUR_NODES if four_nodes else SIZES)}})
+    if four_nodes:
+        fleet.apply({TRAITS.custom: {GPU_MODEL: CustomName(GPU_MODEL)}})
     return fleet
+
+
+def _halve_nodes(source: seeded.Fleet, host: seeded.Host, rng: random.Random) -> None:
+    """Each node and its NIC become two, with half the size and half the usage."""
+    twins: dict[str | None, str] = {}
+    for providers in (host.numas, host.pfs):
+        for each in providers[:]:
+            each.capacity = {name: total // 2 for name, total in each.capacity.items()}
+            each.used = Counter({name: used // 2 for name, used in each.used.items()})
+            twins[each.uuid] = uuid = seeded.new_uuid(rng)
+            parent, name = twins.get(each.parent, each.parent), f"{each.name}b"
+            source.providers[uuid] = twin = replace(
+                each, uuid=uuid, name=name, parent=parent, used=each.used.copy()
+            )
+            providers.append(twin)
+    for held in host.consumers.values():
+        for uuid in held.keys() & twins.keys():
+            held[uuid] = held[twins[uuid]] = {name: n // 2 for name, n in held[uuid].items()}
+    for n, each in enumerate(host.gpus):
+        each.parent, each.traits = host.numas[n % 2].uuid, [GPU_MODEL]
 
 
 def _host(source: seeded.Host, topology: Topology) -> Host:
@@ -120,19 +157,22 @@ def _provider(source: seeded.Provider) -> Provider:
     return PROVIDERS.from_store(made)
 
 
-def cases(fleet: Fleet) -> dict[str, Work]:
+def cases(fleet: Fleet, *, four_nodes: bool) -> dict[str, Work]:
     fresh = dict.fromkeys(fleet.records(HOSTS), HostEvidence(interval=60.0))
     explainer = Explainer(query_from, fresh, lambda: 0.0)
     explain, capacity = partial(explainer.explain, fleet), partial(explainer.capacity, fleet)
     found: dict[str, Work] = {}
+    kind = "4-node" if four_nodes else "flavor"
+    for name in fleet.records(FLAVORS):
+        found[f"explain {kind} {name}"] = partial(explain, ExplainQuestion(flavor=name))
+        found[f"capacity {kind} {name}"] = partial(capacity, CapacityQuestion(flavor=name))
+    if four_nodes:
+        return dict(sorted(found.items()))
     for name in ("flat", "nested", "gpu", "wide-nofit", "pigeonhole", "two nodes"):
         found[f"explain {name}"] = partial(explain, ExplainQuestion(SEARCHES[name]))
         found[f"capacity {name}"] = partial(capacity, CapacityQuestion(SEARCHES[name]))
     for name, query in HOPELESS.items():
         found[f"explain {name}"] = partial(explain, ExplainQuestion(query))
-    for name in (each.name for each in SIZES):
-        found[f"explain flavor {name}"] = partial(explain, ExplainQuestion(flavor=name))
-        found[f"capacity flavor {name}"] = partial(capacity, CapacityQuestion(flavor=name))
     without = CapacityQuestion(SEARCHES["flat"], without="rack000")
     found["capacity without a rack"] = partial(capacity, without)
     return dict(sorted(found.items()))
@@ -153,27 +193,34 @@ def timed(work: Work) -> tuple[float, float, str]:
         longest, resumed = max(longest, now - resumed), now
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hosts", type=int, default=10_000)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--only", default="", help="the cases whose names contain this")
-    options = parser.parse_args()
-    fleet = build(options.hosts, options.seed)
+def measure(options: argparse.Namespace, *, four_nodes: bool) -> list[str]:
+    """Print a table for one fleet, and give the cases that missed the target."""
+    fleet = build(options.hosts, options.seed, four_nodes=four_nodes)
     # A running reconciler has these indexes already.
     finish(index_of(fleet).snapshot())
     fleet.postings(CONSUMERS_BY_PROVIDER)
     gc.collect()
     gc.freeze()
     print(f"{options.hosts:,} hosts, {len(fleet.all(CONSUMERS)):,} consumers, median of {RUNS}")
-    print(f"{'case':26}{'CPU s':>7}{'longest slice ms':>18}  answer")
+    print(f"{'case':31}{'CPU s':>7}{'longest slice ms':>18}  answer")
     slow = []
-    for name, work in cases(fleet).items():
+    for name, work in cases(fleet, four_nodes=four_nodes).items():
         if options.only in name:
             totals, slices, verdicts = zip(*(timed(work) for _ in range(RUNS)), strict=True)
             seconds, longest = statistics.median(totals), 1000 * statistics.median(slices)
-            print(f"{name:26}{seconds:7.3f}{longest:18.0f}  {verdicts[0][:70]}", flush=True)
+            print(f"{name:31}{seconds:7.3f}{longest:18.0f}  {verdicts[0][:70]}", flush=True)
             slow += [name] if seconds > TARGET_SECONDS else []
+    gc.unfreeze()
+    return slow
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hosts", type=int, default=10_000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", default="", help="the cases whose names contain this")
+    options = parser.parse_args()
+    slow = measure(options, four_nodes=False) + measure(options, four_nodes=True)
     if slow:
         sys.exit(f"over {TARGET_SECONDS:.0f} s: {', '.join(slow)}")
 

@@ -71,8 +71,9 @@ class _Filling:
             enough[pages[0]] = sum(free[name] // gauge.each[name] for name in pages)
         first_out = min(enough, key=enough.__getitem__)
         most = int(enough[first_out])
-        divided = (yield from gauge.by_division(stock)) if most else 0
-        fits = (yield from gauge.by_asking(stock, most)) if divided is None else min(most, divided)
+        fits = (yield from gauge.by_counting(stock, most)) if most else 0
+        if fits is None:
+            fits = yield from gauge.by_asking(stock, most)
         if len(stock.base) > 1:
             self._pools[store.uuid] = free[DISK_GB] - fits * needs.disk_gb
             self.pool_ran_out |= fits > 0 and self._pools[store.uuid] < needs.disk_gb

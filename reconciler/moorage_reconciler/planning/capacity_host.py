@@ -2,7 +2,8 @@
 
 Asking the scheduler guest after guest is too slow for a fleet. It splits a guest over NUMA nodes
 and gives it far devices before it refuses, so on most hosts the order of its choices does not
-matter, and the count is a division. Only the other hosts are filled by asking it.
+matter, and the count is a division. The usual cases where it matters are in `capacity_turns`. Only
+the other hosts are filled by asking it.
 """
 
 from collections import Counter
@@ -13,13 +14,15 @@ from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import PROVIDERS, Provider
 from moorage_reconciler.planning.capacity_moves import hold
+from moorage_reconciler.planning.capacity_turns import Turns, at_least, at_most
 from moorage_reconciler.planning.demand import Amounts, Needs
-from moorage_reconciler.planning.filters import Ruling, Stage
+from moorage_reconciler.planning.filters import Ruling, Stage, why_traits_differ
 from moorage_reconciler.planning.fit_compute import DISK_GB
 from moorage_reconciler.planning.schedule_host import offer_of
 from moorage_reconciler.planning.schedule_numa import holds
 from moorage_reconciler.search.capacity import Filler
 from moorage_reconciler.search.explain_probe import Probe
+from moorage_reconciler.search.query import Query
 from moorage_reconciler.search.rules import room, why_wrong_traits
 from moorage_reconciler.search.site import Layout
 
@@ -56,6 +59,8 @@ class Gauge:
             (tuple(each.resources.items()), each.traits, needs.extras.isolate and bool(each.suffix))
             for each in needs.extras.groups
         )
+        self._width = _width(needs.extras)
+        self._suitable: dict[tuple[frozenset[str], frozenset[str]], bool] = {}
         self.always = [name for name in own if all(name in each for each in needs.compute)]
         """The classes of CPUs and memory that it takes whatever the page size."""
         self._placed: dict[object, int] = {}
@@ -91,6 +96,8 @@ class Gauge:
             slots = {name: stock.free(name) // amount for name, amount in asked.items()}
             limits = [slots.pop(name) for name in self.always]
             return min([*limits, sum(slots.values())] if slots else limits)
+        if count is None and len(choices) == 1 and _too_wide(stock, asked):
+            return 0
         nodes = nodes_of(stock, asked)
         if len(choices) > 1 or (count is None and len(nodes) > 1):
             return None
@@ -101,20 +108,60 @@ class Gauge:
             return sum(roomy)
         return 0 if len(roomy) < count else min(roomy) if len(roomy) == count else None
 
-    def by_division(self, stock: Stock) -> Steps[int | None]:
-        """The count but for disk, or None if only the scheduler can tell."""
-        if self._has_special_parts(stock) or self._devices_are_contested(stock):
+    def by_counting(self, stock: Stock, most: int) -> Steps[int | None]:
+        """The count, up to `most`, or None if only the scheduler can tell."""
+        if (bearers := self._trait_bearers(stock)) is None:
             return None
+        if self._width != 1 and why_traits_differ(bearers, self.needs):
+            return 0
         slots = self.compute_slots(stock)
-        if slots and self._extras:
-            return min(slots, (yield from self._extra_slots(self._extras, stock)))
-        return slots
+        most = most if slots is None else min(most, slots)
+        if most and self._width:
+            devices = self._devices(stock, bearers)
+            most = min(most, at_most(devices.values(), self._width))
+            if slots is None or at_least(devices.values(), self._width) < most:
+                return self._by_turns(stock, devices, most) if most else 0
+        elif most and self._extras:
+            if slots is None or self._devices_are_contested(stock):
+                return None
+            return min(most, (yield from self._extra_slots(self._extras, stock)))
+        elif slots is None:
+            return self._by_turns(stock, {}, most)
+        return most
+
+    def _by_turns(self, stock: Stock, devices: dict[str, int], most: int) -> int | None:
+        choices, count, width = self.choices(stock), self.needs.numa_nodes, self._width
+        if len(choices) != 1 or not (count or self.compute_slots(stock) is not None):
+            return None
+        share = {name: amount // (count or 1) for name, amount in choices[0].items()}
+        roomy = [(node, n) for node in nodes_of(stock, share) if (n := slots_on(node, share))]
+        if count:
+            slots = [n for _, n in roomy]
+            most = min(most, at_most(slots, count))
+            if most <= at_least(slots, count) and (
+                not width or most <= at_least(devices.values(), width)
+            ):
+                return most
+        turns = Turns(stock.host, stock.providers, [node for node, _ in roomy], share, devices)
+        if not width and turns.takes_the_roomiest():
+            return most
+        placed = turns.play(count or 1, width, most)
+        if count or placed == most:
+            return placed
+        # The rest are split over nodes, so only their devices can refuse them.
+        left = min(most - placed, at_most(turns.device_slots, width))
+        return placed + left if left <= at_least(turns.device_slots, width) else None
 
     def takes_one(self, stock: Stock) -> Steps[bool]:
         """For a host that lacks no trait, and no class in total."""
-        if not self._has_special_parts(stock) and any(
+        bearers = self._trait_bearers(stock)
+        if bearers is not None and any(
             self.surely_holds(stock, amounts) for amounts in self.choices(stock)
         ):
+            if self._width != 1 and why_traits_differ(bearers, self.needs):
+                return False
+            if self._width:
+                return len(self._devices(stock, bearers)) >= self._width
             return not self._extras or bool((yield from self._extra_slots(self._extras, stock)))
         if self.compute_slots(stock) == 0:
             return False
@@ -164,15 +211,37 @@ class Gauge:
             taken |= suitable
         return False
 
-    def _has_special_parts(self, stock: Stock) -> bool:
-        if self._entangled:
-            return True
-        if self._traits and any(
-            not self._traits.isdisjoint(each.traits) and each is not stock.base[-1]
-            for each in stock.providers[1:]
-        ):
-            return True
-        return self._borrows_extras(stock)
+    def _trait_bearers(self, stock: Stock) -> list[Provider] | None:
+        """Providers with the traits that every guest gets here, apart from its one device's.
+
+        None if that depends on the scheduler's choices, or the host is special in another way.
+        """
+        if self._entangled or self._borrows_extras(stock):
+            return None
+        traits, holders = self._traits, stock.holders
+        if not traits or all(traits.isdisjoint(each.traits) for each in stock.providers[1:]):
+            return stock.base
+        nodes = [each for name in self._compute for each in holders.get(name, ())]
+        if len({traits & each.traits for each in nodes}) > 1:
+            return None
+        devices = (each for name in self.needs.extra_totals for each in holders.get(name, ()))
+        if self._width != 1 and any(not traits.isdisjoint(each.traits) for each in devices):
+            return None
+        return stock.base + nodes[:1]
+
+    def _devices(self, stock: Stock, bearers: list[Provider]) -> dict[str, int]:
+        """How many guests each device can serve, in the order that the search takes them."""
+        group, found = self.needs.extras.groups[0], {}
+        borne = frozenset[str]().union(*[self._traits & each.traits for each in bearers])
+        for each in stock.holders.get(next(iter(group.resources)), ()):
+            if (suits := self._suitable.get(key := (borne, each.traits))) is None:
+                suits = self._suitable[key] = not (
+                    why_wrong_traits(each, group.traits)
+                    or why_traits_differ((*bearers, each), self.needs)
+                )
+            if suits and (slots := slots_on(each, group.resources)):
+                found[each.uuid] = slots
+        return found
 
     def _borrows_extras(self, stock: Stock) -> bool:
         extras = self.needs.extra_totals.keys()
@@ -191,6 +260,21 @@ class Gauge:
         )
         parts = [(each.traits, tuple(each.inventories)) for each in (*stock.providers, *stock.base)]
         return stock.layout, nodes, amounts, tuple(parts)
+
+
+def _width(extras: Query) -> int:
+    """How many like devices, all different, a guest takes. 0 if that is not all that it takes."""
+    if not extras.groups:
+        return 0
+    first, *others = extras.groups
+    if not first.suffix:
+        return int(not others and len(first.resources) == 1)
+    alike = all((e.resources, e.traits) == (first.resources, first.traits) for e in others)
+    return len(extras.groups) if alike and (extras.isolate or not others) else 0
+
+
+def _too_wide(stock: Stock, amounts: Amounts) -> bool:
+    return any(sum([room(each, k) for each in stock.holders[k]]) < n for k, n in amounts.items())
 
 
 def slots_on(provider: Provider, amounts: Amounts) -> int:

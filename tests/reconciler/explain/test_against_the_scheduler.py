@@ -16,6 +16,7 @@ from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import Instance, Request
 from moorage_reconciler.model.provider import PROVIDERS
+from moorage_reconciler.planning.capacity_host import Gauge
 from moorage_reconciler.planning.capacity_moves import hold
 from moorage_reconciler.planning.schedule import Choice, Selection
 from moorage_reconciler.services.explain import Explainer
@@ -71,7 +72,7 @@ def random_flavor(rng):
     return Flavor("tried", *size, specs)
 
 
-async def reported(rng):
+async def reported(rng, random_host=random_host):
     async with reconciler() as (parts, http):
         for n in range(4):
             await SimAgent(
@@ -137,3 +138,56 @@ def test_explain_and_capacity_say_what_the_scheduler_does(seed):
     assert seen["fits"] > 50
     assert seen["suggestions"] > 50
     assert {"disabled", "too_little_free", "no_single_numa_node", "missing_trait"} <= seen.keys()
+
+
+BONDED = {"resources1:SRIOV_NET_VF": "1", "resources2:SRIOV_NET_VF": "1", "group_policy": "isolate"}
+USUAL_DEVICES = [
+    {},
+    {"resources:SRIOV_NET_VF": "1"},
+    {"resources1:SRIOV_NET_VF": "2", "trait1:CUSTOM_ODD": "required"},
+    {"resources:SRIOV_NET_VF": "1", "trait:CUSTOM_ODD": "required"},
+    {"resources1:SRIOV_NET_VF": "1", "trait:CUSTOM_ODD": "forbidden"},
+    {"resources:PGPU": "1", "trait:HW_NUMA_ROOT": "required"},
+    {"trait:CUSTOM_ODD": "required"},
+    BONDED,
+]
+
+
+def large_host(rng):
+    def marked(provider):
+        odd = provider.kind == "pf" and rng.random() < 0.5
+        return (
+            replace(provider, traits=provider.traits | {"CUSTOM_ODD": "pci"}) if odd else provider
+        )
+
+    nodes = rng.choice([3, 4, 4, 6])
+    devices = [nic(f"0000:4{n}:00.0", rng.randint(2, 14), rng.randrange(nodes)) for n in range(4)]
+    devices += [gpu(f"0000:0{n}:00.0", rng.randrange(nodes)) for n in range(rng.choice([0, 0, 3]))]
+    ratio = rng.choice([{}, {"allocation_ratio": 3.0}, {"allocation_ratio": 3.0, "max_unit": 8}])
+    tree = host_tree("numa", nodes=nodes, devices=devices, settings={"VCPU": ratio})
+    return replace(tree, launches=True, providers=tuple(map(marked, tree.providers)))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_large_hosts_are_counted_exactly_without_placing_guest_after_guest(seed, monkeypatch):
+    rng, asked, by_asking = random.Random(seed), [], Gauge.by_asking
+    monkeypatch.setattr(Gauge, "by_asking", lambda *given: asked.append(1) or by_asking(*given))
+    for _ in range(8):
+        start, evidence, now = asyncio.run(reported(rng, large_host))
+        explainer = Explainer(None, evidence, lambda now=now: now)
+        for devices in USUAL_DEVICES:
+            nodes = rng.choice([{}, *({"hw:numa_nodes": each} for each in "12223")])
+            fleet, flavor = start.snapshot(), Flavor("tried", 6, 3072, 0, nodes | devices)
+            fleet.apply({FLAVORS: {"tried": flavor}})
+            question = {"flavor": "tried", "launcher": "moorage"}
+            answer = finish(explainer.explain(fleet, ExplainQuestion(**question)))
+            room = finish(explainer.capacity(fleet, CapacityQuestion(**question)))
+            assert answer.fitting == len(choices(fleet, evidence, now, flavor)), flavor
+            placed = 0
+            while found := choices(fleet, evidence, now, flavor):
+                for each in found:
+                    hold(fleet, (), each.offer.allocations)
+                placed += len(found)
+            assert room.fits == placed, flavor
+            assert not (nodes and asked), flavor
+            asked.clear()
