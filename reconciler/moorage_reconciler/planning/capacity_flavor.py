@@ -62,7 +62,8 @@ class _Filling:
         store = stock.base[-1]
         if needs.disk_gb and not store.inventories[DISK_GB].allows(needs.disk_gb):
             return None
-        self.free.update(free)
+        for name, amount in free.items():
+            self.free[name] += amount
         if store.uuid in self._pools:
             self.free[DISK_GB] -= free[DISK_GB]
             free[DISK_GB] = self._pools[store.uuid]
@@ -83,6 +84,6 @@ class _Filling:
 
     def _cause(self, stock: Stock, fits: int) -> Fragmentation:
         gauge = self._gauge
-        if gauge.needs.extras.groups and gauge.compute_slots(stock) != fits:
+        if gauge.needs.extras.groups and gauge.holds_more_than(stock, fits):
             return "device"
         return "numa" if stock.layout.own > 1 else "other"

@@ -14,7 +14,7 @@ from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import PROVIDERS, Provider
 from moorage_reconciler.planning.capacity_moves import hold
-from moorage_reconciler.planning.capacity_turns import Turns, at_least, at_most
+from moorage_reconciler.planning.capacity_turns import Node, Portion, Turns, at_least, at_most
 from moorage_reconciler.planning.demand import Amounts, Needs
 from moorage_reconciler.planning.filters import Ruling, Stage, why_traits_differ
 from moorage_reconciler.planning.fit_compute import DISK_GB
@@ -39,7 +39,11 @@ class Stock(NamedTuple):
     """The root, and the pool if the disk comes from one. Every guest uses them."""
 
     def free(self, name: str) -> int:
-        return sum([max(0, each.free(name)) for each in self.holders.get(name, ())])
+        total = 0
+        for each in self.holders.get(name, ()):
+            if (free := each.inventories[name].capacity - each.used.get(name, 0)) > 0:
+                total += free
+        return total
 
 
 class Gauge:
@@ -60,6 +64,7 @@ class Gauge:
             for each in needs.extras.groups
         )
         self._width = _width(needs.extras)
+        self._portions = [Portion(each, needs.numa_nodes or 1) for each in needs.compute]
         self._suitable: dict[tuple[frozenset[str], frozenset[str]], bool] = {}
         self.always = [name for name in own if all(name in each for each in needs.compute)]
         """The classes of CPUs and memory that it takes whatever the page size."""
@@ -98,15 +103,25 @@ class Gauge:
             return min([*limits, sum(slots.values())] if slots else limits)
         if count is None and len(choices) == 1 and _too_wide(stock, asked):
             return 0
-        nodes = nodes_of(stock, asked)
-        if len(choices) > 1 or (count is None and len(nodes) > 1):
+        if len(choices) > 1 or (count is None and len(nodes_of(stock, asked)) > 1):
             return None
-        count = count or 1
-        share = {name: amount // count for name, amount in asked.items()}
-        roomy = [n for node in nodes if (n := slots_on(node, share))]
+        roomy, count = [each.slots for each in self._roomy(stock, asked)[1]], count or 1
         if count == 1:
             return sum(roomy)
         return 0 if len(roomy) < count else min(roomy) if len(roomy) == count else None
+
+    def holds_more_than(self, stock: Stock, guests: int) -> bool:
+        """Whether CPUs and memory alone might."""
+        choices, count = self.choices(stock), self.needs.numa_nodes
+        if count and len(choices) == 1 and choices[0]:
+            return at_most([e.slots for e in self._roomy(stock, choices[0])[1]], count) > guests
+        return self.compute_slots(stock) != guests
+
+    def _roomy(self, stock: Stock, amounts: Amounts) -> tuple[int, list[Node]]:
+        """The unit of their levels, and the nodes with room for a guest's share."""
+        portion = self._portions[self.needs.compute.index(amounts)]
+        nodes = stock.holders[next(iter(amounts))]
+        return portion.unit, portion.roomy(nodes)
 
     def by_counting(self, stock: Stock, most: int) -> Steps[int | None]:
         """The count, up to `most`, or None if only the scheduler can tell."""
@@ -114,38 +129,45 @@ class Gauge:
             return None
         if self._width != 1 and why_traits_differ(bearers, self.needs):
             return 0
-        slots = self.compute_slots(stock)
-        most = most if slots is None else min(most, slots)
-        if most and self._width:
-            devices = self._devices(stock, bearers)
-            most = min(most, at_most(devices.values(), self._width))
-            if slots is None or at_least(devices.values(), self._width) < most:
-                return self._by_turns(stock, devices, most) if most else 0
-        elif most and self._extras:
-            if slots is None or self._devices_are_contested(stock):
+        if self._extras and not self._width:
+            if (slots := self.compute_slots(stock)) is None or self._devices_are_contested(stock):
                 return None
-            return min(most, (yield from self._extra_slots(self._extras, stock)))
-        elif slots is None:
-            return self._by_turns(stock, {}, most)
-        return most
-
-    def _by_turns(self, stock: Stock, devices: dict[str, int], most: int) -> int | None:
-        choices, count, width = self.choices(stock), self.needs.numa_nodes, self._width
-        if len(choices) != 1 or not (count or self.compute_slots(stock) is not None):
-            return None
-        share = {name: amount // (count or 1) for name, amount in choices[0].items()}
-        roomy = [(node, n) for node in nodes_of(stock, share) if (n := slots_on(node, share))]
-        if count:
-            slots = [n for _, n in roomy]
-            most = min(most, at_most(slots, count))
-            if most <= at_least(slots, count) and (
-                not width or most <= at_least(devices.values(), width)
-            ):
+            return slots and min(most, slots, (yield from self._extra_slots(self._extras, stock)))
+        devices = self._devices(stock, bearers) if self._width else {}
+        surely = most
+        if self._width:
+            most = min(most, at_most(devices.values(), self._width))
+            surely = at_least(devices.values(), self._width)
+        choices = self.choices(stock)
+        spread = self.needs.numa_nodes and len(choices) == 1 and choices[0]
+        if most and not spread:
+            if (slots := self.compute_slots(stock)) is None:
+                return None
+            if (most := min(most, slots)) <= surely:
                 return most
-        turns = Turns(stock.host, stock.providers, [node for node, _ in roomy], share, devices)
-        if not width and turns.takes_the_roomiest():
+            if len(choices) != 1 or not choices[0]:
+                return None
+        return most and self._by_turns(stock, choices[0], devices, surely, most)
+
+    def _by_turns(
+        self, stock: Stock, amounts: Amounts, devices: dict[str, int], surely: int, most: int
+    ) -> int | None:
+        """`surely` is how many the devices serve in any order."""
+        count, width = self.needs.numa_nodes, self._width
+        unit, nodes = self._roomy(stock, amounts)
+        if count:
+            slots = [each.slots for each in nodes]
+            most = min(most, at_most(slots, count))
+            if most <= min(surely, at_least(slots, count)):
+                return most
+        turns = Turns(stock.providers, nodes, count or 1, width)
+        in_best_order = bool(count) and turns.takes_the_roomiest()
+        if in_best_order and not width:
             return most
-        placed = turns.play(count or 1, width, most)
+        turns.locate(stock.host, devices)
+        if in_best_order and turns.always_finds_a_device_near():
+            return most
+        placed = turns.play(unit, most)
         if count or placed == most:
             return placed
         # The rest are split over nodes, so only their devices can refuse them.
@@ -232,7 +254,9 @@ class Gauge:
     def _devices(self, stock: Stock, bearers: list[Provider]) -> dict[str, int]:
         """How many guests each device can serve, in the order that the search takes them."""
         group, found = self.needs.extras.groups[0], {}
-        borne = frozenset[str]().union(*[self._traits & each.traits for each in bearers])
+        borne = traits = self._traits
+        if traits:
+            borne = frozenset[str]().union(*[traits & each.traits for each in bearers])
         for each in stock.holders.get(next(iter(group.resources)), ()):
             if (suits := self._suitable.get(key := (borne, each.traits))) is None:
                 suits = self._suitable[key] = not (
@@ -278,13 +302,16 @@ def _too_wide(stock: Stock, amounts: Amounts) -> bool:
 
 
 def slots_on(provider: Provider, amounts: Amounts) -> int:
-    slots = []
+    fewest = 0
     for name, amount in amounts.items():
         inventory = provider.inventories.get(name)
         if inventory is None or not inventory.allows(amount):
             return 0
-        slots.append(provider.free(name) // amount)
-    return max(0, min(slots))
+        if (slots := (inventory.capacity - provider.used.get(name, 0)) // amount) <= 0:
+            return 0
+        if not fewest or slots < fewest:
+            fewest = slots
+    return fewest
 
 
 def _divisible(holders: Sequence[Provider], name: str, amount: int) -> bool:

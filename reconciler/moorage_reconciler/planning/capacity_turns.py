@@ -5,9 +5,10 @@ choices are played through on plain numbers. Seeded tests hold them to the sched
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations, islice
+from operator import attrgetter
 
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import Provider
@@ -16,6 +17,8 @@ from moorage_reconciler.planning.fit_compute import is_device
 from moorage_reconciler.planning.weighers import ACCELERATORS
 
 _MOST_NODE_SETS = 64
+_HUGE = 1 << 200
+_RANK = attrgetter("rank")
 
 
 def at_least(slots: Iterable[int], width: int) -> int:
@@ -23,103 +26,151 @@ def at_least(slots: Iterable[int], width: int) -> int:
 
     It ends with room left on fewer than `width`, and at worst those are the roomiest.
     """
+    if width == 1:
+        return sum(slots)
     ordered = sorted(slots, reverse=True)
     return max(-(-sum(ordered[width - 1 :]) // width), sum(ordered[width - 1 : width]))
 
 
 def at_most(slots: Iterable[int], width: int) -> int:
     """The same in the best order, which always takes the roomiest."""
+    if width == 1:
+        return sum(slots)
     ordered = sorted(slots, reverse=True)
-    return min(sum(ordered[skipped:]) // (width - skipped) for skipped in range(width))
+    return min([sum(ordered[skipped:]) // (width - skipped) for skipped in range(width)])
 
 
-@dataclass(slots=True)
-class _Node:
+@dataclass(slots=True, eq=False)
+class Node:
+    provider: Provider
+    slots: int
     level: int
-    """What is free of its scarcest class. A guest's share of any class is one `unit`."""
+    """What is free of its scarcest class, where a guest's share of any class is one unit."""
     ceiling: int
     """The level above which max_unit hides the room."""
-    beside_gpu: bool
-    near: int
+    handicap: int = 0
+    rank: int = 0
+    near: int = 0
     """The devices beside it, as bits."""
 
 
+class Portion:
+    """What a guest takes of each of its nodes."""
+
+    def __init__(self, amounts: Amounts, count: int) -> None:
+        share = {name: amount // count for name, amount in amounts.items()}
+        self.unit = math.lcm(*share.values())
+        self._scales = [(name, amount, self.unit // amount) for name, amount in share.items()]
+
+    def roomy(self, providers: Iterable[Provider]) -> list[Node]:
+        """Those that hold it."""
+        return [node for each in providers if (node := self._node(each))]
+
+    def _node(self, provider: Provider) -> Node | None:
+        level = ceiling = _HUGE
+        for name, amount, scale in self._scales:
+            inventory = provider.inventories.get(name)
+            if inventory is None or not inventory.allows(amount):
+                return None
+            if (free := (inventory.capacity - provider.used.get(name, 0)) * scale) < level:
+                level = free
+            if (most := inventory.max_unit * scale) < ceiling:
+                ceiling = most
+        return Node(provider, level // self.unit, level, ceiling) if level >= self.unit else None
+
+
 class Turns:
-    """One host, on which each guest takes `share` of `count` nodes, and `width` devices."""
+    """One host, on which each guest takes a portion of `count` nodes, and `width` devices."""
 
     def __init__(
-        self,
-        host: Host,
-        providers: Sequence[Provider],
-        roomy: Sequence[Provider],
-        share: Amounts,
-        devices: dict[str, int],
+        self, providers: Iterable[Provider], nodes: list[Node], count: int, width: int
     ) -> None:
-        """`roomy` are the nodes that hold a share, and `devices` the slots by provider."""
-        self.device_slots = list(devices.values())
-        self._unit = unit = math.lcm(*share.values())
-        wanted = {host.providers[each.key]: each for each in host.tree.providers}
-        near: dict[int | None, int] = {}
-        for position, uuid in enumerate(devices):
-            device = wanted.get(uuid)
-            node = device.numa_node if device and is_device(device) else None
-            near[node] = near.get(node, 0) | 1 << position
+        self.device_slots: list[int] = []
+        self._nodes, self._count, self._width = nodes, count, width
         beside_gpu = {e.parent for e in providers if not ACCELERATORS.isdisjoint(e.inventories)}
-        scales = [(name, unit // amount) for name, amount in share.items()]
-        by_uuid = {each.uuid: each for each in roomy}
-        self._nodes = [
-            _Node(
-                min([node_provider.free(name) * scale for name, scale in scales]),
-                min([node_provider.inventories[name].max_unit * scale for name, scale in scales]),
-                uuid in beside_gpu,
-                -1 if each.numa_node is None else near.get(each.numa_node, 0) | near.get(None, 0),
-            )
-            for uuid, each in wanted.items()
-            if (node_provider := by_uuid.get(uuid))
-        ]
+        for each in nodes:
+            each.handicap = _HUGE if each.provider.uuid in beside_gpu else 0
 
-    def play(self, count: int, width: int, most: int) -> int:
-        """How many the scheduler places unsplit. `device_slots` is what they leave."""
-        nodes, unit, slots = self._nodes, self._unit, self.device_slots
-        stocked = (1 << len(slots)) - 1
-        for placed in range(most):
-            if len(nodes) < count or stocked.bit_count() < width:
-                return placed
-            ranked = sorted(nodes, key=_rank)
-            chosen, near = _with_devices(ranked, count, stocked, width)
-            for node in chosen:
-                node.level -= unit
-                if node.level < unit:
-                    nodes = [each for each in nodes if each is not node]
-            for _ in range(width):
-                first = near & -near
-                near ^= first
-                position = first.bit_length() - 1
-                slots[position] -= 1
-                if not slots[position]:
-                    stocked ^= first
-        return most
+    def locate(self, host: Host, devices: Mapping[str, int]) -> None:
+        """Put the nodes in the scheduler's order, and beside their devices, given with slots."""
+        self.device_slots = list(devices.values())
+        bits = {uuid: 1 << position for position, uuid in enumerate(devices)}
+        by_uuid = {each.provider.uuid: each for each in self._nodes}
+        located = []
+        near: dict[int | None, int] = {None: (1 << len(devices)) - 1}
+        for wanted in host.tree.providers:
+            uuid, number = host.providers[wanted.key], wanted.numa_node
+            if uuid in by_uuid:
+                located.append((by_uuid[uuid], number))
+            elif uuid in bits and number is not None and is_device(wanted):
+                near[number] = near.get(number, 0) | bits[uuid]
+                near[None] ^= bits[uuid]
+        for node, number in located:
+            node.near = -1 if number is None else near.get(number, 0) | near[None]
+        self._nodes = [node for node, _ in located]
 
     def takes_the_roomiest(self) -> bool:
-        """Whether the scheduler's order is the best one, for a guest without devices."""
+        """Whether the scheduler's order of nodes is the best one, devices aside."""
         nodes = self._nodes
-        return all(
-            each.level <= each.ceiling and each.beside_gpu == nodes[0].beside_gpu for each in nodes
-        )
+        return all(e.level <= e.ceiling and e.handicap == nodes[0].handicap for e in nodes)
 
+    def always_finds_a_device_near(self) -> bool:
+        """Whether any choice of nodes has one whose own devices outlast its room."""
+        if self._width != 1:
+            return False
+        short, taken = 0, 0
+        for node in self._nodes:
+            if node.near & taken:
+                return False
+            taken |= node.near
+            own = [n for position, n in enumerate(self.device_slots) if node.near >> position & 1]
+            short += sum(own) < node.slots
+        return short < self._count
 
-def _rank(node: _Node) -> tuple[bool, int]:
-    return node.beside_gpu, -(node.level if node.level < node.ceiling else node.ceiling)
+    def play(self, unit: int, most: int) -> int:
+        """How many the scheduler places unsplit. `device_slots` is what they leave."""
+        nodes, count, width = self._nodes, self._count, self._width
+        stocked, placed = (1 << len(self.device_slots)) - 1, 0
+        for node in nodes:
+            node.rank = node.handicap - min(node.level, node.ceiling)
+        while placed < most and len(nodes) >= count and stocked.bit_count() >= width:
+            ranked = sorted(nodes, key=_RANK)
+            for chosen in islice(combinations(ranked, count), _MOST_NODE_SETS):
+                near = 0
+                for node in chosen:
+                    near |= node.near
+                if (near := near & stocked).bit_count() >= width:
+                    break
+            else:
+                if count == 1:
+                    room = sum(each.level // unit for each in nodes)
+                    return placed + self._take_far(stocked, min(most - placed, room))
+                chosen, near = tuple(ranked[:count]), stocked
+            for node in chosen:
+                node.level = level = node.level - unit
+                node.rank = node.handicap - (level if level < node.ceiling else node.ceiling)
+                if level < unit:
+                    nodes.remove(node)
+            stocked ^= self._take(near, 1)
+            placed += 1
+        return placed
 
+    def _take(self, devices: int, guests: int) -> int:
+        """Serve guests from the first of these devices. Gives those that run out."""
+        slots, emptied = self.device_slots, 0
+        for _ in range(self._width):
+            first = devices & -devices
+            devices ^= first
+            slots[position := first.bit_length() - 1] -= guests
+            if not slots[position]:
+                emptied |= first
+        return emptied
 
-def _with_devices(
-    ranked: list[_Node], count: int, stocked: int, width: int
-) -> tuple[Sequence[_Node], int]:
-    """The first nodes with enough devices beside them, or else the first nodes and any devices."""
-    for chosen in islice(combinations(ranked, count), _MOST_NODE_SETS):
-        near = 0
-        for node in chosen:
-            near |= node.near
-        if (near := near & stocked).bit_count() >= width:
-            return chosen, near
-    return ranked[:count], stocked
+    def _take_far(self, stocked: int, most: int) -> int:
+        """No node has enough devices beside it any more, so the nodes decide nothing."""
+        left = most
+        while left and stocked.bit_count() >= self._width:
+            guests = min(left, *[n for n in self.device_slots if n][: self._width])
+            stocked ^= self._take(stocked, guests)
+            left -= guests
+        return most - left
