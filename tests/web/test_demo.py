@@ -37,6 +37,7 @@ def test_every_printed_command_works_from_another_terminal_and_nothing_is_left(t
         for word in ("sim-c1-numa1", "SRIOV_NET_VF", "PGPU", "CUSTOM_SIMULATED", "train-1"):
             assert word in said["tree sim-c1"]
         assert "NUMA node" in said["explain --flavor huge"]
+        assert "Nearest misses\n  sim-c3 " in said["explain --flavor huge"]
         assert "violated" in said["group show db --project shop"]
         assert "would release" in said["heal"]
         (hello,) = demo.http.get("/v1/instances", params={"name": "hello"}).json()["instances"]

@@ -71,9 +71,22 @@ def _shortages(gauge: Gauge, stock: Stock) -> list[Lack]:
     needs = gauge.needs
     by_choice = [_short_of(each, stock) for each in gauge.choices(stock) or needs.compute[-1:]]
     found = min(by_choice, key=len)
+    if found and needs.numa_nodes and (choices := gauge.choices(stock)):
+        # More in total would not be enough, so the nodes say how near a miss it is.
+        gap = _gap_on_nodes(choices[by_choice.index(found)], needs.numa_nodes, stock)
+        found = [each._replace(gap=max(each.gap, gap)) for each in found]
     if needs.disk_gb and why_no_room(stock.base[-1], DISK_GB, needs.disk_gb):
         found.append(lacks.no_room(DISK_GB, needs.disk_gb, stock.base[-1:]))
     return found + _short_of(needs.extra_totals, stock)
+
+
+def _gap_on_nodes(amounts: Amounts, count: int, stock: Stock) -> float:
+    """How much of a share is missing on the last of the nodes that would be needed."""
+    gaps = sorted(
+        max([1 - room(node, name) * count / amount for name, amount in amounts.items()])
+        for node in nodes_of(stock, amounts)
+    )
+    return gaps[count - 1] if count <= len(gaps) else 1.0
 
 
 def _short_of(amounts: Amounts, stock: Stock) -> list[Lack]:

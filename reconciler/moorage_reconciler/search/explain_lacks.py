@@ -21,6 +21,7 @@ Providers = Sequence[Provider]
 
 HOPELESS = 10.0
 _PROVIDERS_LISTED = 4
+_TIE = 1e-6
 
 
 class Lack(NamedTuple):
@@ -58,7 +59,14 @@ def no_room(name: str, amount: int, providers: Providers) -> Lack:
             return _wrong_unit(miss, name, amount, roomiest)
     gap = 1 - most / amount
     if sum(frees) < amount:
-        return _too_little(name, amount, sum(frees), holders, gap)
+        # A host's total breaks ties, since that is the figure that the words lead with.
+        lack = _too_little(
+            name, amount, sum(frees), holders, gap + _TIE * (1 - sum(frees) / amount)
+        )
+        if lack.reason == "too_little_free" and most < sum(frees):
+            piece = f", and at most {most} on one {_kind_of(holders, name)[1]}"
+            return lack._replace(detail=lack.detail + piece)
+        return lack
     return _scattered({name: amount}, holders, gap)
 
 

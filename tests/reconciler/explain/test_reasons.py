@@ -76,6 +76,24 @@ def test_the_nearest_miss_comes_first_and_lists_all_that_it_lacks():
     assert answer.suggestions[0].query == "resources=VCPU:7,MEMORY_MB:8"
 
 
+def test_a_miss_says_how_much_is_in_one_piece_and_equal_pieces_rank_by_total():
+    hosts = {"a": (8, 1), "b": (8, 7), "c": (8, 4)}
+    roots = [provider(name) for name in hosts]
+    nodes = [
+        provider(f"{root.name}-numa{n}", root, VCPU=size)
+        for root in roots
+        for n, size in enumerate(hosts[root.name])
+    ]
+    misses = explained(fleet_of(roots + nodes), "resources=VCPU:16").nearest_misses
+    assert [each.host for each in misses] == ["b", "c", "a"]
+    assert "1 short, and at most 8 on one" in misses[0].lacks[0].text
+
+
+def test_a_misspelt_parameter_suggests_the_right_one():
+    with pytest.raises(Invalid, match="did you mean 'resources'"):
+        explained(two_nodes(), "resource=VCPU:1")
+
+
 def test_several_changes_are_suggested_together_when_no_one_is_enough():
     answer = explained(
         fleet_of([provider("h1", VCPU=4, MEMORY_MB=8)]), "resources=VCPU:5,MEMORY_MB:9"

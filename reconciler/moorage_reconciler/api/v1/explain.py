@@ -1,5 +1,6 @@
 """`/v1/explain` and `/v1/capacity`."""
 
+from moorage_common.validation import did_you_mean
 from moorage_common.wire.base import FieldProblem
 from moorage_common.wire.capacity import Capacity, CapacityQuestion
 from moorage_common.wire.explain import ExplainQuestion, Explanation
@@ -14,6 +15,10 @@ from moorage_reconciler.search.query import Query
 from moorage_reconciler.services.explain import Explainer
 
 _EXAMPLE = "resources=VCPU:2,MEMORY_MB:4096"
+_PARAMETERS = (
+    *("resources", "required", "member_of", "in_tree"),
+    *("root_required", "same_subtree", "group_policy", "limit"),
+)
 
 
 class ExplainRoutes:
@@ -44,6 +49,7 @@ def query_from(text: str) -> Query:
         # Placement goes on to print its schema, which helps nobody here.
         problem = str(fault).partition("\n")[0].partition(" does not match any of the regexes")[0]
         if "does not match any of the regexes" in str(fault):
-            problem += " is not a parameter of allocation_candidates"
+            meant = did_you_mean(problem.rpartition(" ")[2].strip("'"), _PARAMETERS)
+            problem += f" is not a parameter of allocation_candidates{meant}"
         problem = problem.removeprefix("Invalid query string parameters: ")
     raise Invalid(f"the query is not valid: {problem}", fields=[FieldProblem("query", problem)])
