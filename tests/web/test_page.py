@@ -73,6 +73,7 @@ def test_signing_in_leads_to_the_address_that_was_asked_for(page, demo):
     expect(page.get_by_role("alert")).to_contain_text("refused")
     assert "sim-a1" not in page.content()
     sign_in(page, demo.token)
+    expect(page.get_by_text("Simulated fleet")).to_be_visible()
     expect(page.get_by_role("heading", level=1)).to_have_text("sim-a1")
     page.reload()
     page.get_by_role("button", name="Sign out").click()

@@ -26,6 +26,11 @@ class Glance(Wire, frozen=True, omit_defaults=True):
     troubles: tuple[Trouble, ...] = ()
 
 
+class OverviewQuery(Input, frozen=True):
+    brief: bool = False
+    """Leave the hosts out."""
+
+
 class Overview(Wire, frozen=True):
     hosts: tuple[Glance, ...]
     """In no order."""

@@ -23,11 +23,12 @@ from moorage_reconciler.services.groups import view_of
 from moorage_reconciler.services.tree import usage_of
 
 
-def overview(fleet: Fleet, evidence: Evidence, now: float) -> Steps[Overview]:
+def overview(fleet: Fleet, evidence: Evidence, now: float, brief: bool = False) -> Steps[Overview]:
     glances, simulated = [], False
     for root, tree in fleet.trees.copy().items():
-        host = fleet.find_one(HOSTS_BY_ROOT, root)
-        glances.append(_glance(tree, host, evidence.get(host.id) if host else None, now))
+        if not brief:
+            host = fleet.find_one(HOSTS_BY_ROOT, root)
+            glances.append(_glance(tree, host, evidence.get(host.id) if host else None, now))
         simulated |= SIMULATED_TRAIT in tree.root.traits
         yield
     return Overview(tuple(glances), len(fleet.all(CONSUMERS)), simulated)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from moorage_common.wire.overview import AllGroups, GroupsQuery, Overview
+from moorage_common.wire.overview import AllGroups, GroupsQuery, Overview, OverviewQuery
 from moorage_reconciler.api.v1.routing import route
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.evidence import Evidence
@@ -15,10 +15,10 @@ class OverviewRoutes:
     evidence: Evidence
 
     @route("GET", "/overview")
-    async def get_overview(self) -> Overview:
+    async def get_overview(self, query: OverviewQuery) -> Overview:
         """Give the usage, rack and troubles of every host, and little else."""
         ledger = self.ledger
-        return await ledger.run(overview(ledger.fleet, self.evidence, ledger.clock()))
+        return await ledger.run(overview(ledger.fleet, self.evidence, ledger.clock(), query.brief))
 
     @route("GET", "/placement-groups")
     async def list_all_groups(self, query: GroupsQuery) -> AllGroups:

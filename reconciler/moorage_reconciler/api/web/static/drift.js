@@ -31,7 +31,7 @@ export async function drift(values) {
   redraw();
 
   const { tone, verdict } = STANDINGS[report.standing];
-  const checked = `${counted(report.hosts, "host")} and ${counted(report.consumers, "guest")}`;
+  const checked = `${counted(report.hosts, "host")} and ${counted(report.consumers, "claim")}`;
   return [
     title("Drift", `${counted(findings.length, "finding")} among ${checked}`),
     h(`p.notice.${tone}`, h("b", verdict), report.notes.map((note) => [" ", withCode(note)])),

@@ -9,8 +9,7 @@ import { heatMap, legend } from "./heatmap.js";
 const SHOWN = [["", "All hosts"], ["trouble", "Hosts that need attention"]];
 
 export async function fleet(values) {
-  const { hosts, consumers, simulated } = await get("overview");
-  document.querySelector("#simulated").hidden = !simulated;
+  const { hosts, consumers } = await get("overview");
   if (!hosts.length) {
     const hint = ["No host has reported yet. Start an agent with ", h("code", "moorage-agent run")];
     return [title("Fleet"), empty(hint, ".")];

@@ -1,7 +1,7 @@
 // Signing in, and drawing the view that the address names.
 
 import { currentAddress, link, remember } from "./address.js";
-import { forgetToken, hasToken, keepToken, startOver } from "./api.js";
+import { forgetToken, get, hasToken, keepToken, startOver } from "./api.js";
 import { empty, failure, field, fill, h, loading } from "./dom.js";
 import { drift } from "./drift.js";
 import { explain } from "./explain.js";
@@ -35,6 +35,7 @@ async function draw({ moveFocus = true } = {}) {
   if (left.aborted) return;
   fill(main, content);
   signOut.hidden = !hasToken();
+  if (!main.querySelector(".sign-in")) markSimulated();
   document.title = `${main.querySelector("h1").textContent} · Moorage`;
   (main.querySelector("[autofocus]") ?? (moveFocus ? main : null))?.focus({ preventScroll: true });
 }
@@ -45,6 +46,12 @@ function takeTokenFromAddress() {
   if (token === null) return;
   keepToken(token);
   remember("fleet");
+}
+
+/** Every view says so, whichever was opened first. If this fails, the view has said why. */
+function markSimulated() {
+  const mark = ({ simulated }) => (document.querySelector("#simulated").hidden = !simulated);
+  get("overview", { brief: "true" }).then(mark, () => {});
 }
 
 function markCurrent(view) {
