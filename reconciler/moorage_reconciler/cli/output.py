@@ -1,19 +1,27 @@
 """Printing results. Text stays text: nothing here reads markup or passes control characters on."""
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
 
 import msgspec
+from rich.cells import cell_len
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 _UNWRAPPED = 10_000
 _BAR_CELLS = 10
+_GAP = 2
+_NARROWEST_TEXT = 32
 
 
 def console(*, stderr: bool = False) -> Console:
-    """Piped output is plain and never wrapped, so that grep finds whole lines."""
+    """Piped output is plain and never wrapped, so that grep finds whole lines.
+
+    Under NO_COLOR a terminal gets no bold either.
+    """
     terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(
         stderr=stderr,
@@ -22,6 +30,7 @@ def console(*, stderr: bool = False) -> Console:
         emoji=False,
         width=None if terminal else _UNWRAPPED,
         force_terminal=terminal,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
     )
 
 
@@ -47,13 +56,63 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
     cells = [[Text(printable(c)) if isinstance(c, str) else c for c in row] for row in rows]
     if not sys.stdout.isatty():
         _print_columns([list(headings), *([cell.plain for cell in row] for row in cells)])
+    else:
+        _print_fitted(console(), headings, cells)
+
+
+def _print_fitted(screen: Console, headings: Sequence[str], cells: list[list[Text]]) -> None:
+    """No ID or bar is broken across lines. The columns that do not fit go under their row."""
+    columns = list(zip(map(Text, headings), *cells, strict=True))
+    widths = _widths(columns, screen.width)
+    shown = len(widths)
+
+    def table(rows: Iterable[Sequence[Text]]) -> Table:
+        made = Table.grid(padding=(0, _GAP))
+        for width in widths:
+            made.add_column(width=width, overflow="fold")
+        for row in rows:
+            made.add_row(*row[:shown])
+        return made
+
+    head = [Text(each, "bold") for each in headings]
+    if shown == len(columns):
+        screen.print(table([head, *cells]))
         return
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
+    screen.print(table([head]))
     for row in cells:
-        table.add_row(*row)
-    console().print(table)
+        screen.print(table([row]))
+        rest = zip(headings[shown:], row[shown:], strict=True)
+        parts = [Text.assemble((f"{name} ", "dim"), c) for name, c in rest if c.plain.strip("-")]
+        for line in _packed(parts, screen.width - _GAP):
+            screen.print(Padding(line, (0, 0, 0, _GAP), expand=False))
+
+
+def _widths(columns: Sequence[Sequence[Text]], room: int) -> list[int]:
+    """Of the leading columns that fit. Only long text is wrapped, and only between words."""
+    widths: list[int] = []
+    for column in columns:
+        longest = max(each.cell_len for each in column)
+        words = (cell_len(word) for each in column for word in each.plain.split())
+        least = longest if longest <= _NARROWEST_TEXT else max(_NARROWEST_TEXT, *words)
+        if least > room:
+            break
+        widths.append(least)
+        room -= least + _GAP
+    room += _GAP
+    for n, width in enumerate(widths):
+        widths[n] = min(width + room, max(each.cell_len for each in columns[n]))
+        room -= widths[n] - width
+    return widths or [room - _GAP]
+
+
+def _packed(parts: Iterable[Text], width: int) -> list[Text]:
+    lines: list[Text] = []
+    for part in parts:
+        if lines and lines[-1].cell_len + _GAP + part.cell_len <= width:
+            lines[-1] = Text.assemble(lines[-1], " " * _GAP, part)
+        else:
+            lines.append(part)
+    return lines
 
 
 def _print_columns(rows: list[list[str]]) -> None:
