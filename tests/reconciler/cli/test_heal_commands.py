@@ -47,6 +47,7 @@ def test_preview_apply_history_undo_and_lift(tmp_path):
         undone = server.moorage("undo", report["run"])
         assert undone.returncode == 0 and "1 restored" in undone.stdout
         assert vm in server.moorage("holds").stdout
+        assert vm in server.moorage("holds", "list").stdout
         lifted = run(
             "moorage", "holds", "--url", server.url, "lift", vm, env={"MOORAGE_TOKEN": "admin"}
         )

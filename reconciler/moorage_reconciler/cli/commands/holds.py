@@ -27,7 +27,18 @@ def holds(
     """List the consumers that an undo has held back from healing."""
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: context.params}
-        return
+    else:
+        list_holds(os_cloud, state_dir, url, as_json)
+
+
+@app.command("list", epilog=examples("moorage holds list --json"))
+def list_holds(
+    os_cloud: OsCloud = None,
+    state_dir: CloudStateDir = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """List the holds, as `moorage holds` does."""
     if cloud := chosen_cloud(os_cloud, state_dir):
         found = cloud.holds()
     else:
@@ -48,7 +59,9 @@ def holds(
     )
 )
 def lift(
-    consumers: Annotated[list[str] | None, typer.Argument(metavar="[UUID]...")] = None,
+    consumers: Annotated[
+        list[str] | None, typer.Argument(metavar="[UUID]...", help="The consumers.")
+    ] = None,
     run: Annotated[
         str | None, typer.Option("--run", metavar="RUN", help="All that undoing this run left.")
     ] = None,
