@@ -91,6 +91,6 @@ def test_downloads_are_bounded_and_their_errors_keep_secrets(fetch, images, tmp_
         fetch(image | {"url": image["url"].replace("//", "//me:secret@") + "x?key=secret"})
     assert "secret" not in str(raised.value)
     images.flowing.clear()
-    with pytest.raises(NotHere, match="timed out|took longer"):
+    with pytest.raises(NotHere, match=r"timed out|took longer"):
         fetch(image, download_timeout="200ms")
     assert not (tmp_path / "cache").exists()
