@@ -5,13 +5,13 @@ import re
 from collections import Counter
 
 from moorage_reconciler.model.cloud import Flavor
+from moorage_reconciler.planning.demand_specs import masked_cpus
 
 CPU_CLASSES = ("VCPU", "PCPU")
 SIZED_CLASSES = (*CPU_CLASSES, "MEMORY_MB", "DISK_GB")
 """The flavor alone decides these. Ports, images and device profiles may add to any other."""
 
 _OVERRIDE = re.compile(r"resources([\w-]{0,64}):([A-Z0-9_]+)")
-_CPU_RANGE = re.compile(r"(\^?)(\d{1,5})(?:-(\d{1,5}))?")
 
 
 def flavor_resources(flavor: Flavor, boots_from_volume: bool) -> dict[str, int]:
@@ -48,16 +48,7 @@ def _pinned_cpus(flavor: Flavor) -> dict[str, int]:
             pinned = flavor.vcpus
         case "mixed":
             mask = specs.get("hw:cpu_dedicated_mask") or specs.get("hw:cpu_realtime_mask", "")
-            pinned = len(_masked(mask, flavor.vcpus))
+            pinned = len(masked_cpus(mask, flavor.vcpus) & set(range(flavor.vcpus)))
         case _:
             return {}
     return {"VCPU": flavor.vcpus - pinned, "PCPU": pinned + emulator_cpus(flavor)}
-
-
-def _masked(mask: str, vcpus: int) -> set[int]:
-    """The guest CPUs in `0-3,^2`. A mask that begins by excluding starts from all of them."""
-    chosen = set(range(vcpus)) if mask.strip().startswith("^") else set()
-    excluded: set[int] = set()
-    for negated, first, last in _CPU_RANGE.findall(mask.replace(" ", "")):
-        (excluded if negated else chosen).update(range(int(first), int(last or first) + 1))
-    return (chosen - excluded) & set(range(vcpus))
