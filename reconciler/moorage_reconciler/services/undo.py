@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from moorage_common.wire.heal import HealReport, UndoRequest
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.groups import check_group
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.plans import apply_plan
 from moorage_reconciler.model.consumer import CONSUMERS
@@ -68,6 +69,8 @@ def _restore(
     plan = Plan(consumers=tuple(edit for finding in group for edit in finding.plan.consumers))
     applied = apply_plan(draft, plan, observed=True)
     for finding, edit in zip(group, applied.consumers, strict=True):
+        if edit.after:
+            check_group(draft, edit.before, edit.after)
         draft.append(JOURNAL, finding.journalled(draft.now, run, who, Plan(consumers=(edit,))))
         draft.put(HOLDS, Hold(edit.uuid, undone, who, draft.now))
     return [finding.done() for finding in group]

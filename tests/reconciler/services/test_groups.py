@@ -269,3 +269,16 @@ async def test_releasing_a_running_member_does_not_free_its_host(site):
     await site.http.delete(f"/allocations/{member}")
     (second,) = await launch(site)
     assert "one member per host" in second["fault"]["message"]
+
+
+async def test_an_undo_does_not_bring_a_member_back_beside_its_replacement(site):
+    await racks(site, None)
+    (old,) = await running(site, "h0", "a")
+    await post(site, adoptInstanceIds=[old])
+    del site.hosts["h0"].domains[old]
+    run = (await site.heal())["run"]
+    await site.until(old, lambda view: view["status"] == "ERROR")
+    (new,) = await launch(site)
+    undone = await site.http.post(f"/v1/heal/runs/{run}/undo", json={"apply": True})
+    assert site.claims.keys() == {new["id"]}
+    assert "one member per host" in undone.raise_for_status().text
