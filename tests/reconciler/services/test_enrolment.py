@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from moorage_common.errors import ApiError
 from moorage_common.wire.enrolment import hash_secret, new_secret
@@ -100,3 +101,11 @@ async def test_a_host_cannot_keep_a_lost_admin_token_from_being_replaced(fleet, 
     assert rotated.status_code == 204
     await TokenService(parts.ledger).ensure_admin_token(tmp_path / "admin.token")
     assert (tmp_path / "admin.token").exists()
+
+
+async def test_a_credential_is_a_witness_under_its_own_name_only(fleet):
+    _, _, _, (_, h2), (_, peer) = fleet
+    assert (await h2.deliver(peer, replace(h2.scan(), witness=True))).applied
+    with pytest.raises(ApiError) as refusal:
+        await h2.deliver(peer, replace(h2.scan(), witness=True, name="nova-compute-7"))
+    assert refusal.value.status == 403

@@ -6,8 +6,8 @@ from moorage_reconciler.api.v1.routing import route
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.token import Caller
-from moorage_reconciler.services.enrolment import require_host
-from moorage_reconciler.services.identity import host_id_of
+from moorage_reconciler.services.enrolment import require_host, require_witness
+from moorage_reconciler.services.identity import host_id_of, is_witness
 from moorage_reconciler.services.sync import SyncService
 
 LARGEST_REPORT = 16 << 20
@@ -26,4 +26,6 @@ class SyncRoutes:
         require_host(
             fleet, caller, body.host_id, None if own and own.name == body.name else body.name
         )
+        if is_witness(fleet, body):
+            require_witness(caller, body.name)
         return await self._service.sync(body)
