@@ -14,7 +14,7 @@ from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import PROVIDERS, Provider
 from moorage_reconciler.planning.capacity_moves import hold
-from moorage_reconciler.planning.capacity_turns import Node, Portion, Turns, at_least, at_most
+from moorage_reconciler.planning.capacity_turns import Node, Portion, Turns, bounds
 from moorage_reconciler.planning.demand import Amounts, Needs
 from moorage_reconciler.planning.filters import Ruling, Stage, why_traits_differ
 from moorage_reconciler.planning.fit_compute import DISK_GB
@@ -65,6 +65,8 @@ class Gauge:
         )
         self._width = _width(needs.extras)
         self._portions = [Portion(each, needs.numa_nodes or 1) for each in needs.compute]
+        self._spread: tuple[Stock, int] | None = None
+        """The last host that was counted node by node, and what its nodes hold at best."""
         self._suitable: dict[tuple[frozenset[str], frozenset[str]], bool] = {}
         self.always = [name for name in own if all(name in each for each in needs.compute)]
         """The classes of CPUs and memory that it takes whatever the page size."""
@@ -73,11 +75,11 @@ class Gauge:
     def stock(self, host: Host) -> Stock:
         site, extras = self._probe.columns.site_of(host.root), self.needs.extra_totals
         providers = [self._current[uuid] for uuid in site.uuids]
-        discovered = set(host.providers.values())
+        discovered, compute = set(host.providers.values()), self._compute
         holders: dict[str, list[Provider]] = {}
         for provider in providers:
             for name in provider.inventories:
-                if name in extras or (name in self._compute and provider.uuid in discovered):
+                if name in extras or (name in compute and provider.uuid in discovered):
                     holders.setdefault(name, []).append(provider)
         base = providers[:1]
         if self.needs.disk_gb:
@@ -112,9 +114,8 @@ class Gauge:
 
     def holds_more_than(self, stock: Stock, guests: int) -> bool:
         """Whether CPUs and memory alone might."""
-        choices, count = self.choices(stock), self.needs.numa_nodes
-        if count and len(choices) == 1 and choices[0]:
-            return at_most([e.slots for e in self._roomy(stock, choices[0])[1]], count) > guests
+        if self._spread and self._spread[0] is stock:
+            return self._spread[1] > guests
         return self.compute_slots(stock) != guests
 
     def _roomy(self, stock: Stock, amounts: Amounts) -> tuple[int, list[Node]]:
@@ -136,8 +137,8 @@ class Gauge:
         devices = self._devices(stock, bearers) if self._width else {}
         surely = most
         if self._width:
-            most = min(most, at_most(devices.values(), self._width))
-            surely = at_least(devices.values(), self._width)
+            surely, at_best = bounds(devices.values(), self._width)
+            most = min(most, at_best)
         choices = self.choices(stock)
         spread = self.needs.numa_nodes and len(choices) == 1 and choices[0]
         if most and not spread:
@@ -156,9 +157,9 @@ class Gauge:
         count, width = self.needs.numa_nodes, self._width
         unit, nodes = self._roomy(stock, amounts)
         if count:
-            slots = [each.slots for each in nodes]
-            most = min(most, at_most(slots, count))
-            if most <= min(surely, at_least(slots, count)):
+            at_worst, at_best = bounds([each.slots for each in nodes], count)
+            self._spread = stock, at_best
+            if (most := min(most, at_best)) <= min(surely, at_worst):
                 return most
         turns = Turns(stock.providers, nodes, count or 1, width)
         in_best_order = bool(count) and turns.takes_the_roomiest()
@@ -171,8 +172,9 @@ class Gauge:
         if count or placed == most:
             return placed
         # The rest are split over nodes, so only their devices can refuse them.
-        left = min(most - placed, at_most(turns.device_slots, width))
-        return placed + left if left <= at_least(turns.device_slots, width) else None
+        at_worst, at_best = bounds(turns.device_slots, width)
+        left = min(most - placed, at_best)
+        return placed + left if left <= at_worst else None
 
     def takes_one(self, stock: Stock) -> Steps[bool]:
         """For a host that lacks no trait, and no class in total."""
@@ -268,9 +270,9 @@ class Gauge:
         return found
 
     def _borrows_extras(self, stock: Stock) -> bool:
-        extras = self.needs.extra_totals.keys()
-        return bool(extras) and any(
-            extras & stock.providers[place].inventories.keys() for place in stock.layout.sharing
+        extras, places = self.needs.extra_totals.keys(), stock.layout.sharing
+        return bool(places and extras) and any(
+            extras & stock.providers[place].inventories.keys() for place in places
         )
 
     def _state(self, stock: Stock) -> tuple[object, ...]:

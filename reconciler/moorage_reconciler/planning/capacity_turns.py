@@ -21,23 +21,20 @@ _HUGE = 1 << 200
 _RANK = attrgetter("rank")
 
 
-def at_least(slots: Iterable[int], width: int) -> int:
-    """Guests that take `width` different providers each, in the worst order.
+def bounds(slots: Iterable[int], width: int) -> tuple[int, int]:
+    """How many guests get `width` different providers each, in the worst order and in the best.
 
     It ends with room left on fewer than `width`, and at worst those are the roomiest.
     """
-    if width == 1:
-        return sum(slots)
-    ordered = sorted(slots, reverse=True)
-    return max(-(-sum(ordered[width - 1 :]) // width), sum(ordered[width - 1 : width]))
-
-
-def at_most(slots: Iterable[int], width: int) -> int:
-    """The same in the best order, which always takes the roomiest."""
-    if width == 1:
-        return sum(slots)
-    ordered = sorted(slots, reverse=True)
-    return min([sum(ordered[skipped:]) // (width - skipped) for skipped in range(width)])
+    ordered = sorted(slots)
+    rest = best = sum(ordered)
+    if len(ordered) < width:
+        return 0, 0
+    best //= width
+    for wanted in range(width - 1, 0, -1):
+        rest -= ordered.pop()
+        best = min(best, rest // wanted)
+    return max(-(-rest // width), ordered[-1]), best
 
 
 @dataclass(slots=True, eq=False)
@@ -52,6 +49,8 @@ class Node:
     rank: int = 0
     near: int = 0
     """The devices beside it, as bits."""
+    served: int = 0
+    """How many guests those of its devices can serve that no other node has."""
 
 
 class Portion:
@@ -97,6 +96,7 @@ class Turns:
         bits = {uuid: 1 << position for position, uuid in enumerate(devices)}
         by_uuid = {each.provider.uuid: each for each in self._nodes}
         located = []
+        served: dict[int | None, int] = {}
         near: dict[int | None, int] = {None: (1 << len(devices)) - 1}
         for wanted in host.tree.providers:
             uuid, number = host.providers[wanted.key], wanted.numa_node
@@ -105,27 +105,20 @@ class Turns:
             elif uuid in bits and number is not None and is_device(wanted):
                 near[number] = near.get(number, 0) | bits[uuid]
                 near[None] ^= bits[uuid]
+                served[number] = served.get(number, 0) + devices[uuid]
         for node, number in located:
             node.near = -1 if number is None else near.get(number, 0) | near[None]
+            node.served = served.get(number, 0)
         self._nodes = [node for node, _ in located]
 
     def takes_the_roomiest(self) -> bool:
         """Whether the scheduler's order of nodes is the best one, devices aside."""
         nodes = self._nodes
-        return all(e.level <= e.ceiling and e.handicap == nodes[0].handicap for e in nodes)
+        return not [e for e in nodes if e.level > e.ceiling or e.handicap != nodes[0].handicap]
 
     def always_finds_a_device_near(self) -> bool:
         """Whether any choice of nodes has one whose own devices outlast its room."""
-        if self._width != 1:
-            return False
-        short, taken = 0, 0
-        for node in self._nodes:
-            if node.near & taken:
-                return False
-            taken |= node.near
-            own = [n for position, n in enumerate(self.device_slots) if node.near >> position & 1]
-            short += sum(own) < node.slots
-        return short < self._count
+        return self._width == 1 and sum([e.served < e.slots for e in self._nodes]) < self._count
 
     def play(self, unit: int, most: int) -> int:
         """How many the scheduler places unsplit. `device_slots` is what they leave."""

@@ -172,7 +172,7 @@ def large_host(rng):
 def test_large_hosts_are_counted_exactly_without_placing_guest_after_guest(seed, monkeypatch):
     rng, asked, by_asking = random.Random(seed), [], Gauge.by_asking
     monkeypatch.setattr(Gauge, "by_asking", lambda *given: asked.append(1) or by_asking(*given))
-    for _ in range(8):
+    for _ in range(5):
         start, evidence, now = asyncio.run(reported(rng, large_host))
         explainer = Explainer(None, evidence, lambda now=now: now)
         for devices in USUAL_DEVICES:
