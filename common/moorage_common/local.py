@@ -8,10 +8,12 @@ import contextlib
 import fcntl
 import json
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from moorage_common.errors import ConfigError
 from moorage_common.systemd import credential
 
 DEFAULT_LISTEN = "127.0.0.1:8778"
@@ -24,6 +26,7 @@ class Endpoint(NamedTuple):
     token: str | None
     certificate: str | None = None
     """The file of a local reconciler's own certificate, which is not made out to loopback."""
+    demo: bool = False
 
 
 def default_state_dir() -> Path:
@@ -34,7 +37,9 @@ def default_state_dir() -> Path:
 
 
 @contextlib.contextmanager
-def announce(url: str, token_file: Path | None, certificate: Path | None = None) -> Iterator[None]:
+def announce(
+    url: str, token_file: Path | None, certificate: Path | None = None, *, demo: bool = False
+) -> Iterator[None]:
     """Be findable meanwhile, where this user has a writable home to say it in."""
     note = default_state_dir() / "running" / f"{os.getpid()}.json"
     with contextlib.ExitStack() as stack:
@@ -44,7 +49,8 @@ def announce(url: str, token_file: Path | None, certificate: Path | None = None)
             stack.callback(note.unlink, missing_ok=True)
             fcntl.flock(file, fcntl.LOCK_EX)
             paths = {"token": token_file, "certificate": certificate}
-            json.dump({"url": url} | {k: v and str(v.absolute()) for k, v in paths.items()}, file)
+            files = {name: path and str(path.absolute()) for name, path in paths.items()}
+            json.dump({"url": url, "demo": demo, **files}, file)
             file.flush()
         yield
 
@@ -58,10 +64,26 @@ def find_endpoint(url: str | None, token: str | None) -> Endpoint:
     """Complete what the user gave, from the environment and then from a local reconciler."""
     url = url or os.environ.get("MOORAGE_URL")
     token = token or given_token()
-    for found in _running():
+    running = list(_running())
+    if not url:
+        _tell_demo_from_real(running)
+    for found in running:
         if not url or found.url == url.rstrip("/").replace("//localhost:", "//127.0.0.1:"):
             return found._replace(token=token or found.token)
     return Endpoint(url or f"http://{DEFAULT_LISTEN}", token)
+
+
+def _tell_demo_from_real(running: list[Endpoint]) -> None:
+    """A repair that is meant for the one must never reach the other unnoticed."""
+    demos = [each.url for each in running if each.demo]
+    real = [each.url for each in running if not each.demo]
+    if demos and real:
+        raise ConfigError(
+            f"a demo runs at {demos[0]} and a real reconciler at {real[0]}; "
+            "choose with --url or MOORAGE_URL"
+        )
+    if demos:
+        print(f"Using the demo at {demos[0]}.", file=sys.stderr)
 
 
 def _running() -> Iterator[Endpoint]:
@@ -85,5 +107,5 @@ def _read_note(path: Path) -> Endpoint | None:
             note = json.load(file)
             # Without a token file the reconciler runs under noauth.
             token = Path(note["token"]).read_text().strip() if note["token"] else "admin"
-            return Endpoint(note["url"], token, note["certificate"])
+            return Endpoint(note["url"], token, note["certificate"], note["demo"])
     return None

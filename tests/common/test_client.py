@@ -4,6 +4,7 @@ from moorage_common.client import Client
 from moorage_common.errors import ConfigError, Unreachable
 from moorage_common.local import announce, find_endpoint
 from moorage_common.trust import checked_url
+from tests.support.server import Server
 from tests.support.waiting import free_port
 
 
@@ -14,6 +15,17 @@ def test_a_local_token_goes_only_to_its_own_reconciler_and_only_while_that_runs(
         assert find_endpoint("http://localhost:1/", None).token == "secret"
         assert find_endpoint("http://127.0.0.1:2", None).token is None
     assert find_endpoint("http://127.0.0.1:1", None).token is None
+
+
+def test_a_demo_is_named_and_never_mistaken_for_a_real_reconciler(tmp_path, capsys):
+    with announce("http://127.0.0.1:1", None, demo=True):
+        assert find_endpoint(None, None).url == "http://127.0.0.1:1"
+        assert "the demo at http://127.0.0.1:1" in capsys.readouterr().err
+        with Server(tmp_path) as server:
+            real = server.url
+            with pytest.raises(ConfigError, match=f"demo runs at .*:1 and a real .* at {real}"):
+                find_endpoint(None, None)
+            assert find_endpoint(real, None).url == real
 
 
 def test_plain_http_beyond_loopback_needs_consent(monkeypatch):

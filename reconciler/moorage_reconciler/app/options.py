@@ -20,6 +20,7 @@ class ServerOptions:
     tls: TlsConfig | None = None
     allow_plain_http: bool = False
     force_noauth: bool = False
+    demo: bool = False
 
     def read_config(self) -> ServerConfig:
         """The file as it is now. A flag wins over its key."""

@@ -122,7 +122,7 @@ class _Process:
         await self._terms.settled.wait()
         certificate = Path(self._terms.config.tls.cert) if self._terms.config.tls else None
         url = listening.local_url(self._listener, "https" if certificate else "http")
-        with announce(url, self._terms.token_file, certificate):
+        with announce(url, self._terms.token_file, certificate, demo=self._options.demo):
             async with http.serving(self._terms, self._listener, self._context):
                 log.info("listening", url=url, auth=self._options.auth)
                 notify("READY=1")

@@ -44,7 +44,7 @@ def run_demo(listen: str, parent: Path | None, once: bool) -> None:
         config.write_text(_CONFIG)
         configure_logging(logging.WARNING)
         say("Starting a simulated fleet. Nothing in it is real, and it is deleted on exit.")
-        options = ServerOptions(directory, listen, config=config)
+        options = ServerOptions(directory, listen, config=config, demo=True)
         server.serve(options, lambda url: _beside(url, directory, once))
 
 
