@@ -23,7 +23,7 @@ class RateLimitConfig(Section, frozen=True):
     principal_burst: Burst = 400
     project_per_second: Rate = 100.0
     project_burst: Burst = 1000
-    exempt_roles: frozenset[str] = frozenset(["admin", "service"])
+    exempt_roles: frozenset[str] = frozenset(["admin", "service", "join"])
 
 
 class RateLimited:

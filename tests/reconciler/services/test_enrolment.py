@@ -109,3 +109,8 @@ async def test_a_credential_is_a_witness_under_its_own_name_only(fleet):
     with pytest.raises(ApiError) as refusal:
         await h2.deliver(peer, replace(h2.scan(), witness=True, name="nova-compute-7"))
     assert refusal.value.status == 403
+
+
+async def test_a_fleet_that_shares_a_join_token_is_not_throttled(fleet):
+    join = await join_token(fleet[1], uses=450)
+    assert {(await enrol(join, SimAgent(f"new{n}")))[0] for n in range(450)} == {204}
