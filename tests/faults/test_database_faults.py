@@ -80,6 +80,7 @@ def test_postgresql_hangs_and_holds_up_neither_answers_nor_a_stop(tmp_path, traf
             server.process.terminate()
             assert server.process.wait(60) == 1
         assert "without waiting any longer" in server.log.read_text()
+        assert "Traceback" not in server.log.read_text()
         claims.verify(server.start())
 
 

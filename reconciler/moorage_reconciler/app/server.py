@@ -42,9 +42,12 @@ def serve(options: ServerOptions, beside: Beside[T] | None = None) -> T | None:
     with listening.bind(config.listen) as listener:
         _check_exposure(options, config, listener)
         _make_state_dir(options.state_dir)
-        with _stop_deadline() as stopping, contextlib.closing(location.open()) as database:
-            process = _Process(options, Terms(options, config, database), listener, context)
-            return uvloop.run(process.run(beside, stopping))
+        with (
+            _stop_deadline() as stopping,
+            contextlib.closing(location.open()) as database,
+            contextlib.closing(Terms(options, config, database)) as terms,
+        ):
+            return uvloop.run(_Process(options, terms, listener, context).run(beside, stopping))
 
 
 @contextlib.contextmanager

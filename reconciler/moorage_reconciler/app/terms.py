@@ -8,13 +8,15 @@ import asyncio
 import contextlib
 import gc
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from moorage_common.local import ADMIN_TOKEN_FILE
 from moorage_common.systemd import notify
+from moorage_reconciler.api.v1.server import refusal
 from moorage_reconciler.app.build import build, build_standby
 from moorage_reconciler.app.cloud import keystone_auth
 from moorage_reconciler.app.config import ServerConfig
@@ -46,14 +48,24 @@ class Terms:
             keystone_auth(options.keystone_config) if options.auth == "keystone" else None
         )
         self._database = database
+        self._committer = ThreadPoolExecutor(1)
         self._parts = Parts(config, Ledger(database, steady_clock()))
         self._standby = build_standby(self._parts)
         self._application: ASGIApp = self._standby
         self._reschedule: Callable[[], None] = lambda: None
         self._polled_at = time.monotonic()
 
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        return self._application(scope, receive, send)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._application(scope, receive, send)
+        except asyncio.CancelledError:  # A stop has run out of patience with this request.
+            stopping = Unavailable("the reconciler is stopping", retry_after=1)
+            with contextlib.suppress(RuntimeError):  # Its answer had begun.
+                await refusal(stopping)(scope, receive, send)
+
+    def close(self) -> None:
+        """Wait for a commit or a load that is still under way."""
+        self._committer.shutdown()
 
     @property
     def config(self) -> ServerConfig:
@@ -87,7 +99,8 @@ class Terms:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _serve_a_term(self) -> None:
-        ledger = Ledger(self._database, steady_clock())
+        self._committer = ThreadPoolExecutor(1, thread_name_prefix="commit")
+        ledger = Ledger(self._database, steady_clock(), executor=self._committer)
         self._parts = parts = Parts(self.config, ledger, self._options.state_dir)
         async with contextlib.AsyncExitStack() as stack:
             with _long_lived_objects():
