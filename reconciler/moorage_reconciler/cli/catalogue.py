@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, TypeVar
 
+import msgspec
 import typer
 
 from moorage_common.client import Client, segment
@@ -23,7 +24,7 @@ def create_entry(kind: str, name: str, body: object, url: str | None, json: bool
         say(f"Created {kind} {name}.")
 
 
-def add_list_and_delete(
+def add_list_show_and_delete(
     app: typer.Typer,
     kind: str,
     answer: type[T],
@@ -39,6 +40,16 @@ def add_list_and_delete(
         else:
             cells = ([cell_of(each) for each in row] for row in rows(listed))
             print_table(headings, cells)
+
+    @app.command(help=f"Show one {kind}.", epilog=examples(f"moorage {kind} show NAME"))
+    def show(name: EntryName, url: Url = None, json: Json = False) -> None:
+        with Client(url) as client:
+            entry = client.call("GET", f"/v1/{kind}s/{segment(name)}", object)
+        if json:
+            print_json(entry)
+        else:
+            listed = msgspec.convert({f"{kind}s": [entry]}, answer)
+            print_table(headings, ([cell_of(each) for each in row] for row in rows(listed)))
 
     @app.command(
         help=f"Take the {kind} out of the catalogue. No guest and no data is touched.",

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from moorage_common.wire.catalogue import FlavorList, NewFlavor
-from moorage_reconciler.cli.catalogue import EntryName, add_list_and_delete, create_entry
+from moorage_reconciler.cli.catalogue import EntryName, add_list_show_and_delete, create_entry
 from moorage_reconciler.cli.options import Json, Url, examples, new_app
 
 app = new_app()
@@ -15,7 +15,7 @@ _SMALL = "moorage flavor create small --vcpus 2 --ram-mb 2048 --disk-gb 20"
 
 @app.callback(epilog=examples(_SMALL, "moorage flavor list"))
 def flavor() -> None:
-    """Create, list and delete flavors."""
+    """Create, list, show and delete flavors."""
 
 
 @app.command(
@@ -49,7 +49,7 @@ def create(
     create_entry("flavor", name, NewFlavor(name, vcpus, ram_mb, disk_gb, specs), url, json)
 
 
-add_list_and_delete(
+add_list_show_and_delete(
     app,
     "flavor",
     FlavorList,

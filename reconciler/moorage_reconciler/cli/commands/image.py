@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from moorage_common.wire.catalogue import ImageList
-from moorage_reconciler.cli.catalogue import EntryName, add_list_and_delete, create_entry
+from moorage_reconciler.cli.catalogue import EntryName, add_list_show_and_delete, create_entry
 from moorage_reconciler.cli.options import Json, Url, examples, new_app
 
 app = new_app()
@@ -15,7 +15,7 @@ _DEBIAN = 'moorage image create debian https://images.example/debian.qcow2 --sha
 
 @app.callback(epilog=examples(_DEBIAN, "moorage image list"))
 def image() -> None:
-    """Create, list and delete images."""
+    """Create, list, show and delete images."""
 
 
 @app.command(epilog=examples(_DEBIAN))
@@ -32,7 +32,7 @@ def create(
     create_entry("image", name, body, url, json)
 
 
-add_list_and_delete(
+add_list_show_and_delete(
     app,
     "image",
     ImageList,

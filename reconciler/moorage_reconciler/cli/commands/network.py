@@ -6,7 +6,7 @@ import typer
 
 from moorage_common.wire.builds import NetworkKind
 from moorage_common.wire.catalogue import NetworkList, NewNetwork
-from moorage_reconciler.cli.catalogue import EntryName, add_list_and_delete, create_entry
+from moorage_reconciler.cli.catalogue import EntryName, add_list_show_and_delete, create_entry
 from moorage_reconciler.cli.options import Json, Url, examples, new_app
 
 app = new_app()
@@ -16,7 +16,7 @@ _LAN = "moorage network create lan --bridge br0"
 
 @app.callback(epilog=examples(_LAN, "moorage network list"))
 def network() -> None:
-    """Create, list and delete networks."""
+    """Create, list, show and delete networks."""
 
 
 @app.command(epilog=examples(_LAN, "moorage network create fast --physnet data --wait-for-plug"))
@@ -45,7 +45,7 @@ def create(
     create_entry("network", name, given[0], url, json)
 
 
-add_list_and_delete(
+add_list_show_and_delete(
     app,
     "network",
     NetworkList,

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from moorage_common.wire.catalogue import NewVolume, VolumeList
-from moorage_reconciler.cli.catalogue import EntryName, add_list_and_delete, create_entry
+from moorage_reconciler.cli.catalogue import EntryName, add_list_show_and_delete, create_entry
 from moorage_reconciler.cli.options import Json, Url, examples, new_app
 
 app = new_app()
@@ -15,7 +15,7 @@ _DATA = "moorage volume create data --project web --pool default --volume data.q
 
 @app.callback(epilog=examples(_DATA, "moorage volume list"))
 def volume() -> None:
-    """Create, list and delete volumes."""
+    """Create, list, show and delete volumes."""
 
 
 @app.command(epilog=examples(_DATA))
@@ -38,7 +38,7 @@ def create(
     create_entry("volume", name, body, url, json)
 
 
-add_list_and_delete(
+add_list_show_and_delete(
     app,
     "volume",
     VolumeList,
