@@ -28,7 +28,8 @@ _GONE_MEANWHILE = "the host was retired or replaced meanwhile; report again"
 _LONGEST_SENTENCE = 2000
 MOST_QUEUED = 256
 """Reports that wait to be planned. Claims queue behind them, so more are told to come back."""
-_RETRY_SECONDS = 5
+_RETURNS_PER_SECOND = 250
+_SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 2, 45
 
 log = structlog.get_logger()
 
@@ -41,10 +42,13 @@ class SyncService:
         self._evidence = evidence
         self._witnesses = {} if witnesses is None else witnesses
         self._queued = 0
+        self._last_return = 0.0
         self._tickets = Tickets()
         self._contacts: defaultdict[str, Contact] = defaultdict(Contact)
 
     async def sync(self, request: SyncRequest) -> SyncResponse:
+        if request.host_id not in self._evidence:
+            self._shed_if_busy()  # Before it scans and uploads for nothing.
         answer = SyncResponse("")
         if request.report is not None:
             check_report(request.name, request.report.tree, request.report.domains)
@@ -142,9 +146,17 @@ class SyncService:
         if outcome.blocked and outcome.blocked != (before and before.blocked):
             log.warning("reshape blocked", host=outcome.name, cause=outcome.blocked)
 
+    def _shed_if_busy(self) -> None:
+        """Each host is told a later time, so that the crowd does not come back as one."""
+        if self._queued < MOST_QUEUED:
+            return
+        now = self._ledger.clock()
+        wait = max(self._last_return - now + 1 / _RETURNS_PER_SECOND, _SHORTEST_WAIT_SECONDS)
+        self._last_return = now + min(wait, _LONGEST_WAIT_SECONDS)
+        raise Throttled("too many hosts are reporting at once", retry_after=round(wait))
+
     async def _write(self, decide: Callable[[Draft], Host | Clash]) -> Host | Clash:
-        if self._queued >= MOST_QUEUED:
-            raise Throttled("too many hosts are reporting at once", retry_after=_RETRY_SECONDS)
+        self._shed_if_busy()
         self._queued += 1
         try:
             return await self._ledger.write(decide)

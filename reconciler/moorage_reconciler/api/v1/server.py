@@ -34,8 +34,11 @@ class V1Api:
         by_path: dict[str, dict[str, Endpoint]] = {}
         for endpoint in self.endpoints:
             by_path.setdefault(endpoint.declared.path, {})[endpoint.declared.method] = endpoint
+        resources = {PREFIX + path: _Resource(methods) for path, methods in by_path.items()}
+        # The router tries its patterns one by one, which every agent's report would pay for.
+        self._fixed = {path: each for path, each in resources.items() if "{" not in path}
         self._router = Router(
-            [Route(PREFIX + path, _Resource(methods)) for path, methods in by_path.items()],
+            [Route(path, each) for path, each in resources.items() if path not in self._fixed],
             redirect_slashes=False,
             default=_no_route,
         )
@@ -45,7 +48,7 @@ class V1Api:
         structlog.contextvars.bind_contextvars(request=f"req-{secrets.token_hex(8)}")
         try:
             scope["caller"] = await self._authenticator.authenticate(dict(scope["headers"]))
-            await self._router(scope, receive, send)
+            await self._fixed.get(scope["path"], self._router)(scope, receive, send)
             return
         except errors.Refused as error:
             response = refusal(error)
