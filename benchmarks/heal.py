@@ -29,10 +29,10 @@ from moorage_reconciler.ledger.plans import apply_plan
 from moorage_reconciler.model.consumer import INSTANCE, Consumer, rows_of
 from moorage_reconciler.model.evidence import Evidence, HostEvidence, Scan
 from moorage_reconciler.model.host import HOSTS
-from moorage_reconciler.planning.reshape import new_host, plan_report
-from moorage_reconciler.services.heal import Healer
-from moorage_reconciler.services.heal_config import HealConfig
-from moorage_reconciler.services.heal_runs import Runs
+from moorage_reconciler.planning.reshape.planner import new_host, plan_report
+from moorage_reconciler.services.heal.config import HealConfig
+from moorage_reconciler.services.heal.healer import Healer
+from moorage_reconciler.services.heal.runs import Runs
 from moorage_reconciler.store.sqlite import SqliteStore
 from tests.support.agents import domain, host_tree, nic, vf_address
 

@@ -26,7 +26,7 @@ from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.ledger.clock import steady_clock
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.host import HOSTS
-from moorage_reconciler.services.auth import NoAuth, TokenAuth
+from moorage_reconciler.services.access.auth import NoAuth, TokenAuth
 from moorage_reconciler.store.sqlite import SqliteStore
 from tests.support.browser import CHROMIUM, chromium
 

@@ -17,14 +17,14 @@ from moorage_reconciler.model.errors import Unavailable
 from moorage_reconciler.model.evidence import Evidence
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.journal import JournalEntry
-from moorage_reconciler.planning.fit import fit_domain
-from moorage_reconciler.planning.heal_guest import providers_of
-from moorage_reconciler.services.heal import Healer
-from moorage_reconciler.services.heal_config import HealConfig
-from moorage_reconciler.services.heal_runs import Runs
-from moorage_reconciler.services.holds import Holds
-from moorage_reconciler.services.sync import SyncService
-from moorage_reconciler.services.undo import Undoer
+from moorage_reconciler.planning.fit.domain import fit_domain
+from moorage_reconciler.planning.heal.guest import providers_of
+from moorage_reconciler.services.heal.config import HealConfig
+from moorage_reconciler.services.heal.healer import Healer
+from moorage_reconciler.services.heal.holds import Holds
+from moorage_reconciler.services.heal.runs import Runs
+from moorage_reconciler.services.heal.undo import Undoer
+from moorage_reconciler.services.hosts.sync import SyncService
 from tests.simulation import events, invariants
 from tests.simulation.invariants import Violation, require
 from tests.simulation.world import Machine

@@ -4,9 +4,10 @@ import pytest
 import structlog
 
 from moorage_reconciler.ledger import claims
-from moorage_reconciler.planning import heal, heal_rules
-from moorage_reconciler.services import heal as heal_service
-from moorage_reconciler.services import sync
+from moorage_reconciler.planning.heal import planner as heal
+from moorage_reconciler.planning.heal import rules as heal_rules
+from moorage_reconciler.services.heal import healer as heal_service
+from moorage_reconciler.services.hosts import sync
 from tests.simulation.invariants import Violation
 from tests.simulation.simulation import simulate
 

@@ -12,7 +12,7 @@ from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import Consumer, rows_of
 from moorage_reconciler.model.provider import Inventory, Provider
-from moorage_reconciler.services.auth import NoAuth, TokenAuth
+from moorage_reconciler.services.access.auth import NoAuth, TokenAuth
 from moorage_reconciler.store.base import StoreError
 
 

@@ -5,7 +5,7 @@ import asyncio
 from starlette.types import Receive
 
 from moorage_reconciler.model import errors
-from moorage_reconciler.services.auth import Headers
+from moorage_reconciler.services.access.auth import Headers
 
 BODY_SECONDS = 30.0
 

@@ -15,11 +15,11 @@ from moorage_reconciler.app.hosts import add_hosts
 from moorage_reconciler.app.launch import add_launch
 from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.app.web import add_web
-from moorage_reconciler.services.auth import Authenticator, Standby
-from moorage_reconciler.services.enrolment import EnrolmentService
+from moorage_reconciler.services.access.auth import Authenticator, Standby
+from moorage_reconciler.services.access.enrolment import EnrolmentService
+from moorage_reconciler.services.access.rate_limits import RateLimited
+from moorage_reconciler.services.access.tokens import TokenService
 from moorage_reconciler.services.metrics import ledger_metrics
-from moorage_reconciler.services.rate_limits import RateLimited
-from moorage_reconciler.services.tokens import TokenService
 
 
 def build(parts: Parts, authenticator: Authenticator) -> Front:

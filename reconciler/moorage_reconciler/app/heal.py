@@ -3,12 +3,12 @@
 from moorage_reconciler.api.v1.heal import HealRoutes
 from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.jobs.heal import heal_job
-from moorage_reconciler.services.heal import Healer
-from moorage_reconciler.services.heal_config import HealConfig
-from moorage_reconciler.services.heal_runs import Runs
-from moorage_reconciler.services.holds import Holds
-from moorage_reconciler.services.journal import Journal
-from moorage_reconciler.services.undo import Undoer
+from moorage_reconciler.services.heal.config import HealConfig
+from moorage_reconciler.services.heal.healer import Healer
+from moorage_reconciler.services.heal.holds import Holds
+from moorage_reconciler.services.heal.journal import Journal
+from moorage_reconciler.services.heal.runs import Runs
+from moorage_reconciler.services.heal.undo import Undoer
 
 
 def add_heal(parts: Parts) -> None:

@@ -4,9 +4,9 @@ from moorage_reconciler.api.v1.hosts import HostRoutes
 from moorage_reconciler.api.v1.sync import SyncRoutes
 from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.jobs.periodic import Job
-from moorage_reconciler.services.hosts import HostService
-from moorage_reconciler.services.sync import SyncService
-from moorage_reconciler.services.tree import TreeReader
+from moorage_reconciler.services.hosts.lifecycle import HostService
+from moorage_reconciler.services.hosts.sync import SyncService
+from moorage_reconciler.services.hosts.trees import TreeReader
 
 _SWEEP_SECONDS = 10.0
 

@@ -10,17 +10,17 @@ from moorage_reconciler.api.v1.instances import InstanceRoutes
 from moorage_reconciler.app.parts import Parts
 from moorage_reconciler.jobs.periodic import Job
 from moorage_reconciler.model.instance import BUILDS, INSTANCES_BY_STATUS, Status
-from moorage_reconciler.services.builds import BuildService
-from moorage_reconciler.services.catalogue import Catalogue
 from moorage_reconciler.services.groups import GroupService
-from moorage_reconciler.services.instance_course import Course
-from moorage_reconciler.services.instance_tracker import Tracker
-from moorage_reconciler.services.instances import InstanceService
-from moorage_reconciler.services.launch_context import LaunchContext
+from moorage_reconciler.services.launch.builds import BuildService
+from moorage_reconciler.services.launch.catalogue import Catalogue
+from moorage_reconciler.services.launch.context import LaunchContext
+from moorage_reconciler.services.launch.course import Course
+from moorage_reconciler.services.launch.instances import InstanceService
+from moorage_reconciler.services.launch.quotas import QuotaService
+from moorage_reconciler.services.launch.scheduler import Scheduler
+from moorage_reconciler.services.launch.tracker import Tracker
+from moorage_reconciler.services.launch.webhook import Announcer
 from moorage_reconciler.services.metrics import Metric
-from moorage_reconciler.services.quotas import QuotaService
-from moorage_reconciler.services.scheduler import Scheduler
-from moorage_reconciler.services.webhook import Announcer
 
 _TIDY_SECONDS = 600.0
 

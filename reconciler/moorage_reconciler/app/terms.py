@@ -27,8 +27,8 @@ from moorage_reconciler.jobs.workers import working
 from moorage_reconciler.ledger.clock import steady_clock
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Unavailable
-from moorage_reconciler.services.auth import Authenticator, NoAuth, TokenAuth
-from moorage_reconciler.services.tokens import TokenService
+from moorage_reconciler.services.access.auth import Authenticator, NoAuth, TokenAuth
+from moorage_reconciler.services.access.tokens import TokenService
 from moorage_reconciler.store.base import Database, StoreError
 
 _POLL_SECONDS = 0.5

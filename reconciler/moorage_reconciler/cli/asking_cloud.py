@@ -19,8 +19,8 @@ from moorage_reconciler.openstack.keystone import open_session
 from moorage_reconciler.openstack.nova import Nova
 from moorage_reconciler.openstack.placement import Placement
 from moorage_reconciler.openstack.snapshot import read_books
-from moorage_reconciler.planning.demand import needs_of
-from moorage_reconciler.search.explain_words import query_string
+from moorage_reconciler.planning.schedule.demand import needs_of
+from moorage_reconciler.search.explain.words import query_string
 from moorage_reconciler.services.explain import Explainer
 
 _EXPLAINER = Explainer(query_from, {}, time.time)

@@ -20,14 +20,14 @@ from moorage_reconciler.cli.output import console, printable
 from moorage_reconciler.model.cloud import INTENTS
 from moorage_reconciler.openstack.errors import CloudError
 from moorage_reconciler.openstack.placement import Placement
-from moorage_reconciler.services.cloud_context import CloudContext, open_cloud
-from moorage_reconciler.services.cloud_heal import heal_cloud
-from moorage_reconciler.services.cloud_journal import CloudWriter
-from moorage_reconciler.services.cloud_metrics import run_metrics
-from moorage_reconciler.services.cloud_undo import undo_in_cloud
-from moorage_reconciler.services.heal_config import HealConfig
-from moorage_reconciler.services.holds import Holds
-from moorage_reconciler.services.journal import Journal
+from moorage_reconciler.services.cloud.context import CloudContext, open_cloud
+from moorage_reconciler.services.cloud.heal import heal_cloud
+from moorage_reconciler.services.cloud.journal import CloudWriter
+from moorage_reconciler.services.cloud.metrics import run_metrics
+from moorage_reconciler.services.cloud.undo import undo_in_cloud
+from moorage_reconciler.services.heal.config import HealConfig
+from moorage_reconciler.services.heal.holds import Holds
+from moorage_reconciler.services.heal.journal import Journal
 
 T = TypeVar("T")
 

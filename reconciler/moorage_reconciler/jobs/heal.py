@@ -8,9 +8,9 @@ import structlog
 from moorage_common.durations import parse_duration
 from moorage_common.wire.heal import HealReport
 from moorage_reconciler.jobs.periodic import Job
-from moorage_reconciler.services.heal import Healer
-from moorage_reconciler.services.heal_config import HealConfig
-from moorage_reconciler.services.journal import Journal
+from moorage_reconciler.services.heal.config import HealConfig
+from moorage_reconciler.services.heal.healer import Healer
+from moorage_reconciler.services.heal.journal import Journal
 
 log = structlog.get_logger()
 

@@ -9,7 +9,7 @@ from moorage_reconciler.model.errors import Conflict
 from moorage_reconciler.model.group import GROUPS, Group
 from moorage_reconciler.model.instance import INSTANCES
 from moorage_reconciler.planning.groups import Place, SpreadRule, places_of
-from moorage_reconciler.planning.reshape import consumers_on
+from moorage_reconciler.planning.reshape.planner import consumers_on
 
 
 class GroupViolated(Conflict):

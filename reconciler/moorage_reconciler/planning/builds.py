@@ -7,7 +7,7 @@ from moorage_reconciler.model.consumer import CONSUMERS, Consumer
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.instance import BUILDS_BY_INSTANCE, INSTANCES, Build, Instance
-from moorage_reconciler.planning.demand import needs_of, network_suffix
+from moorage_reconciler.planning.schedule.demand import needs_of, network_suffix
 
 
 def why_in_flight(fleet: FleetView, uuid: str) -> str | None:

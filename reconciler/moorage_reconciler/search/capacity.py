@@ -18,7 +18,7 @@ from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.provider import Inventory, Provider
 from moorage_reconciler.search.budget import MOST_STEPS, Budget
 from moorage_reconciler.search.demand import Demand, Need
-from moorage_reconciler.search.explain_words import is_cpu_or_memory, is_device, totals_of
+from moorage_reconciler.search.explain.words import is_cpu_or_memory, is_device, totals_of
 from moorage_reconciler.search.query import Condition, Group, Query
 from moorage_reconciler.search.rules import why_unfit, why_wrong_traits
 from moorage_reconciler.search.site import Layout

@@ -9,14 +9,14 @@ from moorage_common.wire.explain import ExplainQuestion, Explanation
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.evidence import HostEvidence
 from moorage_reconciler.model.fleet import Fleet, Steps
-from moorage_reconciler.planning.capacity import capacity_for_query
-from moorage_reconciler.planning.capacity_flavor import capacity_for_launch
-from moorage_reconciler.planning.capacity_moves import Evacuator, guests_on, roots_called
-from moorage_reconciler.planning.explain import explain_query
-from moorage_reconciler.planning.explain_flavor import explain_launch
-from moorage_reconciler.planning.explain_hosts import Roster
-from moorage_reconciler.planning.explain_launch import Launch, launch_of_flavor, launch_of_instance
-from moorage_reconciler.search.explain_probe import probe_of
+from moorage_reconciler.planning.capacity.flavor import capacity_for_launch
+from moorage_reconciler.planning.capacity.moves import Evacuator, guests_on, roots_called
+from moorage_reconciler.planning.capacity.query import capacity_for_query
+from moorage_reconciler.planning.explain.flavor import explain_launch
+from moorage_reconciler.planning.explain.hosts import Roster
+from moorage_reconciler.planning.explain.launch import Launch, launch_of_flavor, launch_of_instance
+from moorage_reconciler.planning.explain.query import explain_query
+from moorage_reconciler.search.explain.probe import probe_of
 from moorage_reconciler.search.query import Query
 
 

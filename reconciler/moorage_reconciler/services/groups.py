@@ -27,7 +27,7 @@ from moorage_reconciler.model.policy import Action
 from moorage_reconciler.model.token import Caller
 from moorage_reconciler.planning.group_status import guarantee_of, violation_of
 from moorage_reconciler.planning.groups import whereabouts
-from moorage_reconciler.services.permissions import may, require, require_some
+from moorage_reconciler.services.access.permissions import may, require, require_some
 
 
 def find_group(fleet: FleetView, caller: Caller, action: Action, project: str, ref: str) -> Group:

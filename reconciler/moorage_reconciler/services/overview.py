@@ -20,7 +20,7 @@ from moorage_reconciler.model.provider import PROVIDERS, Tree
 from moorage_reconciler.planning.group_status import violation_of
 from moorage_reconciler.planning.groups import whereabouts
 from moorage_reconciler.services.groups import view_of
-from moorage_reconciler.services.tree import usage_of
+from moorage_reconciler.services.hosts.trees import usage_of
 
 
 def overview(fleet: Fleet, evidence: Evidence, now: float, brief: bool = False) -> Steps[Overview]:

@@ -16,9 +16,9 @@ from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import Instance, Request
 from moorage_reconciler.model.provider import PROVIDERS
-from moorage_reconciler.planning.capacity_host import Gauge
-from moorage_reconciler.planning.capacity_moves import hold
-from moorage_reconciler.planning.schedule import Choice, Selection
+from moorage_reconciler.planning.capacity.host import Gauge
+from moorage_reconciler.planning.capacity.moves import hold
+from moorage_reconciler.planning.schedule.selection import Choice, Selection
 from moorage_reconciler.services.explain import Explainer
 from tests.support.agents import SimAgent, gpu, host_tree, nic
 from tests.support.ledgers import reconciler

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from moorage_reconciler.api.v1.explain import query_from
 from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.model.provider import PROVIDERS
-from moorage_reconciler.planning.capacity import capacity_for_query
-from moorage_reconciler.planning.explain import explain_query
-from moorage_reconciler.planning.explain_hosts import Roster
+from moorage_reconciler.planning.capacity.query import capacity_for_query
+from moorage_reconciler.planning.explain.hosts import Roster
+from moorage_reconciler.planning.explain.query import explain_query
 from moorage_reconciler.search.candidates import search
-from moorage_reconciler.search.explain_probe import probe_of
-from moorage_reconciler.search.explain_words import query_string
+from moorage_reconciler.search.explain.probe import probe_of
+from moorage_reconciler.search.explain.words import query_string
 from moorage_reconciler.search.query import Group
 from moorage_reconciler.search.site import shares
 from tests.support.brute_force import candidates_by_root

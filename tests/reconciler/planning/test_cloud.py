@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from moorage_reconciler.model.cloud import Flavor, Migration, NovaView, Server
-from moorage_reconciler.planning.cloud_brakes import host_findings, why_wait
-from moorage_reconciler.planning.cloud_case import cases
-from moorage_reconciler.planning.cloud_flavor import flavor_resources
-from moorage_reconciler.planning.cloud_judge import judge
-from moorage_reconciler.planning.cloud_map import CloudMap
+from moorage_reconciler.planning.cloud.brakes import host_findings, why_wait
+from moorage_reconciler.planning.cloud.case import cases
+from moorage_reconciler.planning.cloud.flavor import flavor_resources
+from moorage_reconciler.planning.cloud.judge import judge
+from moorage_reconciler.planning.cloud.map import CloudMap
 from tests.support.ledgers import consumer, provider, uuid_of
 
 NOW = 1_000_000.0

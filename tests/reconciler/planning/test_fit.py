@@ -8,8 +8,8 @@ from moorage_reconciler.model.consumer import Consumer, rows_of, totals
 from moorage_reconciler.model.fleet import Fleet
 from moorage_reconciler.model.provider import Inventory
 from moorage_reconciler.model.tables import TABLES
-from moorage_reconciler.planning.fit import Fitter
-from moorage_reconciler.planning.reshape import new_host, plan_report
+from moorage_reconciler.planning.fit.domain import Fitter
+from moorage_reconciler.planning.reshape.planner import new_host, plan_report
 from tests.support.agents import domain, gpu, host_tree, nic, vf_address
 from tests.support.ledgers import uuid_of
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from moorage_common.errors import ApiError
 from moorage_common.wire.enrolment import hash_secret, new_secret
 from moorage_reconciler.model.consumer import CONSUMERS
-from moorage_reconciler.services.tokens import TokenService
+from moorage_reconciler.services.access.tokens import TokenService
 from tests.support.agents import SimAgent, domain
 from tests.support.ledgers import ManualClock, reconciler, uuid_of
 

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage_reconciler.ledger.plans import save_provider
-from moorage_reconciler.services.heal_config import AppliedKinds
+from moorage_reconciler.services.heal.config import AppliedKinds
 from tests.support.agents import domain, host_tree
 from tests.support.healing import open_lab, outline, small
 from tests.support.ledgers import ManualClock, MemoryStore, provider, uuid_of

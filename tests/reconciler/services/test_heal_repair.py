@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from moorage_reconciler.services.heal_runs import Runs
+from moorage_reconciler.services.heal.runs import Runs
 from tests.support.agents import domain, host_tree, nic, vf_address
 from tests.support.healing import GPU, PF, open_lab, outline, small
 from tests.support.ledgers import uuid_of

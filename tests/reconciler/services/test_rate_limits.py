@@ -1,7 +1,7 @@
 import pytest
 
 from moorage_reconciler.app.config import ServerConfig
-from moorage_reconciler.services.rate_limits import RateLimitConfig
+from moorage_reconciler.services.access.rate_limits import RateLimitConfig
 from tests.support.ledgers import ManualClock, reconciler
 
 pytestmark = pytest.mark.anyio

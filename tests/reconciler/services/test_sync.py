@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage_common.errors import ApiError
 from moorage_common.wire.tree import WantedInventory
 from moorage_reconciler.model.errors import Throttled
-from moorage_reconciler.services.sync import MOST_QUEUED, SyncService
+from moorage_reconciler.services.hosts.sync import MOST_QUEUED, SyncService
 from tests.support.agents import SimAgent, domain, host_tree
 from tests.support.fleets import open_site
 from tests.support.ledgers import MemoryStore, provider, uuid_of

@@ -18,7 +18,7 @@ from moorage_reconciler.api.placement.routing import Route, Router, wrong_method
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Refused
 from moorage_reconciler.model.token import Caller
-from moorage_reconciler.services.auth import Authenticator, Headers
+from moorage_reconciler.services.access.auth import Authenticator, Headers
 
 MOUNT = "/placement"
 

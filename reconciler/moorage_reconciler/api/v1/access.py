@@ -6,7 +6,7 @@ from moorage_reconciler.api.v1.routing import Access
 from moorage_reconciler.model.errors import Forbidden
 from moorage_reconciler.model.policy import Action
 from moorage_reconciler.model.token import Caller
-from moorage_reconciler.services.permissions import enter_project, require_some
+from moorage_reconciler.services.access.permissions import enter_project, require_some
 
 
 def anyone(_caller: Caller, _path: Mapping[str, str]) -> None:
@@ -25,7 +25,7 @@ def tenants(action: Action) -> Access:
 
 
 def agents(caller: Caller, _path: Mapping[str, str]) -> None:
-    """The handler goes on to call `services.enrolment.require_host`."""
+    """The handler goes on to call `services.access.enrolment.require_host`."""
     if not (caller.is_admin or caller.host_id):
         raise Forbidden("this needs a host's credential or an administrator's token")
 

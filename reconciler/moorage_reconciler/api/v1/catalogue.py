@@ -22,7 +22,7 @@ from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import INSTANCES_BY_VOLUME
 from moorage_reconciler.model.policy import Action
 from moorage_reconciler.model.token import Caller
-from moorage_reconciler.services.catalogue import Catalogue
+from moorage_reconciler.services.launch.catalogue import Catalogue
 
 _READERS = tenants(Action.GET_CATALOGUE)
 

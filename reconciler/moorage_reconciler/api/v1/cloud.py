@@ -8,7 +8,7 @@ from moorage_reconciler.api.v1.routing import route
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.cloud_books import books_of
 from moorage_reconciler.model.cloud_copy import counted, from_copy, to_copy
-from moorage_reconciler.services.cloud_import import take_in, take_out
+from moorage_reconciler.services.cloud.importing import take_in, take_out
 
 LARGEST_COPY = 512 << 20
 

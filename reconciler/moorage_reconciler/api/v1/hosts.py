@@ -15,8 +15,8 @@ from moorage_common.wire.hosts import (
 from moorage_reconciler.api.v1.routing import route
 from moorage_reconciler.api.v1.sync import LARGEST_REPORT
 from moorage_reconciler.model.token import Caller
-from moorage_reconciler.services.hosts import HostService
-from moorage_reconciler.services.tree import TreeReader
+from moorage_reconciler.services.hosts.lifecycle import HostService
+from moorage_reconciler.services.hosts.trees import TreeReader
 
 
 class HostRoutes:

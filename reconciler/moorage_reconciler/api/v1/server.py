@@ -19,7 +19,7 @@ from moorage_reconciler.api.v1.openapi import OpenApiRoutes
 from moorage_reconciler.api.v1.routing import PREFIX, Endpoint, endpoints_of
 from moorage_reconciler.model import errors
 from moorage_reconciler.model.token import Caller
-from moorage_reconciler.services.auth import Authenticator, Headers
+from moorage_reconciler.services.access.auth import Authenticator, Headers
 
 log = structlog.get_logger()
 

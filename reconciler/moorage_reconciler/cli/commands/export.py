@@ -14,6 +14,6 @@ def export(os_cloud: NamedCloud, url: Url = None, as_json: Json = False) -> None
     run it again.
     """
     from moorage_reconciler.cli.cloud_transfer import transfer
-    from moorage_reconciler.services.cloud_transfer import export_books
+    from moorage_reconciler.services.cloud.transfer import export_books
 
     transfer(export_books, "Exported", os_cloud, url, as_json)

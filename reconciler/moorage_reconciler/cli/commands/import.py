@@ -14,6 +14,6 @@ def import_(os_cloud: NamedCloud, url: Url = None, as_json: Json = False) -> Non
     imported.
     """
     from moorage_reconciler.cli.cloud_transfer import transfer
-    from moorage_reconciler.services.cloud_transfer import import_books
+    from moorage_reconciler.services.cloud.transfer import import_books
 
     transfer(import_books, "Imported", os_cloud, url, as_json)

@@ -12,7 +12,7 @@ from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import INSTANCES as TABLE
 from moorage_reconciler.model.instance import Request
 from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, Inventory, Provider
-from moorage_reconciler.planning.demand import needs_of
+from moorage_reconciler.planning.schedule.demand import needs_of
 from moorage_reconciler.search.candidates import candidates_at
 from tests.support.agents import gpu, nic
 from tests.support.launching import INSTANCES, TENANT, Site

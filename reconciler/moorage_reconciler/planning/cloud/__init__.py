@@ -1,0 +1,1 @@
+"""Judging an OpenStack cloud's allocations by what Nova says."""

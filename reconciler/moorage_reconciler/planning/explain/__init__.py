@@ -1,0 +1,1 @@
+"""Why a request fits nowhere, and what would make it fit."""

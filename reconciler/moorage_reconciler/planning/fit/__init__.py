@@ -1,0 +1,1 @@
+"""The rows that a domain really uses on its host's providers."""

@@ -1,0 +1,1 @@
+"""Judging the ledger's allocations by what the agents report."""

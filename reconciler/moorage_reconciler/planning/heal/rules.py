@@ -1,0 +1,157 @@
+"""The safety rules. Each returns the reason that a claim must be left as it is, or None.
+
+Callers reach a rule through this module, so that the simulation can take it away.
+"""
+
+from collections.abc import Sequence
+
+from moorage_common.durations import format_duration
+from moorage_reconciler.model.consumer import Allocation, totals
+from moorage_reconciler.planning.builds import why_in_flight
+from moorage_reconciler.planning.heal.case import Guest, Site, Situation, names
+
+SCANS_TO_PROVE_ABSENCE = 2
+
+
+def why_foreign(guest: Guest, situation: Situation) -> str | None:
+    """It is not for heal to judge. Claims that other parts of Moorage look after belong here."""
+    if why := why_in_flight(situation.fleet, guest.uuid):
+        return why
+    if guest.claim is None:
+        return None
+    if guest.claim.type not in situation.policy.consumer_types:
+        return f"its consumer type is {guest.claim.type or 'unknown'}"
+    return None
+
+
+# Releasing: the domain must be proven absent.
+
+
+def why_keep(guest: Guest, sites: Sequence[Site], situation: Situation) -> str | None:
+    """The reason that a claim must stay on hosts which show no such domain."""
+    for site in sites:
+        if why := why_unheard(site) or why_absence_unproven(guest, site):
+            return why
+    return why_in_grace(guest, sites, situation) or why_maybe_on_dark_host(guest, situation)
+
+
+def why_unheard(site: Site) -> str | None:
+    if site.seen is None or site.is_silent:
+        return f"{site.host.name} is silent"
+    if not site.seen.domains_complete:
+        return f"{site.host.name} could not list all its domains"
+    return None
+
+
+def why_defined(guest: Guest) -> str | None:
+    """A host's last word counts, however old or partial it is."""
+    return "a host's last known list has its domain" if guest.listed_by else None
+
+
+def why_absence_unproven(guest: Guest, site: Site) -> str | None:
+    scans = [
+        scan
+        for scan in (site.seen.complete_scans if site.seen else ())
+        if scan.began_after > guest.claimed_at
+    ]
+    if len(scans) < SCANS_TO_PROVE_ABSENCE:
+        return f"{site.host.name} has not been scanned twice since the claim"
+    for host_id, departure in guest.departures.items():
+        # If it left another host, it may have come here since these scans.
+        scan = scans[0] if host_id == site.host.id else scans[-1]
+        if scan.received_at < departure.missed_at:
+            return f"{site.host.name} has to be scanned again since the domain disappeared"
+    return None
+
+
+def why_in_grace(guest: Guest, sites: Sequence[Site], situation: Situation) -> str | None:
+    left = _absent_since(guest, sites) + situation.policy.grace - situation.now
+    if situation.policy.grace and left > 0:
+        return f"the claim is inside its grace period for another {format_duration(left)}"
+    return None
+
+
+def why_maybe_on_dark_host(guest: Guest, situation: Situation) -> str | None:
+    """It may have migrated to a host that fell out of touch at about that time, or later."""
+    if not (situation.policy.grace and situation.last_to_go_dark):
+        return None
+    since, name = situation.last_to_go_dark
+    if since < _last_accounted_for(guest) - situation.policy.grace:
+        return None
+    lapse = "has stopped listing its domains"
+    if since <= situation.memory.started_at:
+        lapse = "has not listed its domains since the reconciler started"
+    return (
+        f"it may have moved to {name}, which {lapse}; bring that host back, run `moorage hosts "
+        f"retire {name}` if it is gone, or heal with --grace 0s if the guest is gone"
+    )
+
+
+def _absent_since(guest: Guest, sites: Sequence[Site]) -> float:
+    """A domain that left while its host was out of touch may have left at the last moment."""
+    in_touch = (site.seen.in_touch_since for site in sites if site.seen)
+    missed = (departure.missed_at for departure in guest.departures.values())
+    return max(0.0, guest.claimed_at, *in_touch, *missed)
+
+
+def _last_accounted_for(guest: Guest) -> float:
+    if guest.departures:
+        return max(departure.seen_after for departure in guest.departures.values())
+    # A claim comes before its guest, but one that was rewritten no longer tells its age.
+    return guest.claimed_at if guest.claim and guest.claim.generation <= 1 else 0.0
+
+
+# Rewriting: the domain must have settled, and the claim must not be the newer of the two.
+
+
+def why_migrating(guest: Guest) -> str | None:
+    for site in guest.sites:
+        if site.is_current and site.domain and site.domain.migration:
+            direction = "to" if site.domain.migration == "incoming" else "from"
+            return f"{site.domain.name} is migrating {direction} {site.host.name}"
+    return None
+
+
+def why_running_twice(guest: Guest) -> str | None:
+    active = [site for site in guest.sites if site.is_current and site.is_active]
+    return f"its domain is running on {names(active)}" if len(active) > 1 else None
+
+
+def why_list_older_than_claim(guest: Guest, site: Site) -> str | None:
+    if site.seen is None or site.seen.scanned_after <= guest.claimed_at:
+        return f"{site.host.name} has not been scanned since the claim"
+    return None
+
+
+def why_claim_may_be_ahead(
+    guest: Guest, home: Site, wanted: Sequence[Allocation], situation: Situation
+) -> str | None:
+    """Whoever moves or resizes a guest writes the claim first, and has the grace period to act."""
+    if situation.memory.repaired_at.get(guest.uuid) == guest.claimed_at:
+        return None
+    if _moved_on_after_claim(guest, home, wanted):
+        return None
+    left = guest.claimed_at + situation.policy.grace - situation.now
+    if situation.policy.grace and left > 0:
+        return (
+            "the claim may be ahead of its domain, and is inside its grace period for another "
+            f"{format_duration(left)}"
+        )
+    return None
+
+
+def _moved_on_after_claim(guest: Guest, home: Site, wanted: Sequence[Allocation]) -> bool:
+    if guest.claim is None or home.rows or guest.claim.totals() != totals(wanted):
+        return False
+    departures = [guest.departures.get(site.host.id) for site in guest.holdings]
+    return all(each is not None and each.seen_after > guest.claimed_at for each in departures)
+
+
+# Adopting: the domain must be known to outlive its claim.
+
+
+def why_list_older_than_release(guest: Guest, home: Site, situation: Situation) -> str | None:
+    released_at = situation.memory.released_at.get(guest.uuid, 0.0)
+    if home.seen is None or home.seen.scanned_after <= released_at:
+        return f"{home.host.name} has not been scanned since its claim was released"
+    return None

@@ -1,0 +1,1 @@
+"""The search's own rules, asked for their reasons."""

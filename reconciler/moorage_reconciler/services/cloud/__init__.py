@@ -1,0 +1,1 @@
+"""Healing, importing and exporting an OpenStack cloud."""

@@ -1,0 +1,1 @@
+"""Heal runs, undo, holds and the journal."""

@@ -1,0 +1,1 @@
+"""Agents' reports, and what operators do with hosts."""

@@ -1,0 +1,50 @@
+"""Writing a reshape: the providers, the allocations, the host and the journal entry together."""
+
+import uuid
+
+from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.plans import apply_plan
+from moorage_reconciler.model.host import HOSTS, Host
+from moorage_reconciler.model.journal import JOURNAL, JournalEntry
+from moorage_reconciler.model.plan import Plan
+from moorage_reconciler.planning.findings_report import run_id
+from moorage_reconciler.planning.reshape.planner import Reshape
+
+
+def write_reshape(draft: Draft, reshape: Reshape, action: str, who: str, why: str) -> None:
+    if reshape.plan:
+        write_journalled(draft, reshape.host, reshape.plan, action, who, why)
+    draft.put(HOSTS, reshape.host)
+
+
+def write_journalled(draft: Draft, host: Host, plan: Plan, action: str, who: str, why: str) -> None:
+    # These allocations exist already, so a tree that has shrunk cannot refuse them.
+    applied = apply_plan(draft, plan, observed=True)
+    run = run_id(uuid.uuid4())
+    draft.append(
+        JOURNAL, JournalEntry(draft.now, run, action, who, why, applied, {host.id: host.name})
+    )
+
+
+def why_reshaped(old: Host, new: Host) -> str:
+    before, after = old.tree, new.tree
+    added = [key for key, each in new.providers.items() if old.providers.get(key) != each]
+    gone = [key for key, each in old.providers.items() if new.providers.get(key) != each]
+    relaid = before.layout != after.layout
+    if relaid:  # That says all there is to say of the NUMA nodes.
+        nodes = {each.key for each in (*before.providers, *after.providers) if each.kind == "numa"}
+        added, gone = ([key for key in keys if key not in nodes] for keys in (added, gone))
+    reasons = {
+        f"{old.name} was renamed {new.name}": old.name != new.name,
+        f"its layout changed from {before.layout} to {after.layout}": relaid,
+        f"it no longer reports {', '.join(gone)}": gone,
+        f"it reports {', '.join(added)}": added,
+        "its guest storage moved": old.pool != new.pool,
+        "its topology changed": old.topology != new.topology,
+        "what had vanished is released or back": old.vanished.keys() - new.vanished.keys(),
+    }
+    if given := [reason for reason, holds in reasons.items() if holds]:
+        return "; ".join(given)
+    if before != after:
+        return "it reports other inventories or traits"
+    return "the ledger differed from its report in what discovery owns"

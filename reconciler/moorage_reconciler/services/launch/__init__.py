@@ -1,0 +1,1 @@
+"""The catalogue, and instances from request to deletion."""

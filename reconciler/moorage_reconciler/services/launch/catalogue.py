@@ -1,0 +1,104 @@
+"""Adding to the catalogue and taking from it. An instance keeps its own copy of what it named."""
+
+from typing import Any, TypeVar
+
+from moorage_common.validation import did_you_mean
+from moorage_common.wire.base import FieldProblem
+from moorage_common.wire.catalogue import NewFlavor, NewVolume
+from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.model.catalogue import FLAVORS, VOLUMES, Flavor, Volume
+from moorage_reconciler.model.errors import Conflict, Invalid, NotFound
+from moorage_reconciler.model.fleet import FleetView
+from moorage_reconciler.model.host import HOSTS, HOSTS_BY_NAME
+from moorage_reconciler.model.instance import INSTANCES_BY_VOLUME, Request
+from moorage_reconciler.model.policy import Action
+from moorage_reconciler.model.table import Table
+from moorage_reconciler.model.token import Caller
+from moorage_reconciler.planning.schedule.demand import needs_of
+from moorage_reconciler.services.access.permissions import may
+
+R = TypeVar("R")
+
+
+class Catalogue:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def visible(self, caller: Caller, table: Table[R]) -> list[R]:
+        entries = sorted(self._ledger.fleet.all(table), key=table.key)
+        return [each for each in entries if _may_see(caller, table, each)]
+
+    def get(self, caller: Caller, table: Table[R], name: str) -> R:
+        entry = self._ledger.fleet.get(table, name)
+        if entry is None or not _may_see(caller, table, entry):
+            raise _unknown(table, name)
+        return entry
+
+    async def add(self, table: Table[R], entry: R) -> R:
+        return await self._ledger.write(lambda draft: _add(draft, table, entry))
+
+    async def add_flavor(self, wanted: NewFlavor) -> Flavor:
+        specs = {key: str(value) for key, value in wanted.extra_specs.items()}
+        flavor = Flavor(wanted.name, wanted.vcpus, wanted.ram_mb, wanted.disk_gb, specs)
+        needs_of(Request(flavor), built=False)
+        return await self.add(FLAVORS, flavor)
+
+    async def add_volume(self, wanted: NewVolume) -> Volume:
+        def decide(draft: Draft) -> Volume:
+            hosts = _host_ids(draft, wanted.hosts)
+            volume = Volume(wanted.name, wanted.project, wanted.pool, wanted.volume, hosts)
+            for other in draft.all(VOLUMES):
+                if other.name != volume.name and _same_storage(volume, other):
+                    message = f"volume {other.name!r} is already that volume of that pool"
+                    raise Conflict(message, code="ALREADY_EXISTS")
+            return _add(draft, VOLUMES, volume)
+
+        return await self._ledger.write(decide)
+
+    async def remove(self, table: Table[Any], name: str) -> None:
+        def decide(draft: Draft) -> None:
+            if draft.get(table, name) is None:
+                raise _unknown(table, name)
+            if table is VOLUMES and (holder := draft.find_one(INSTANCES_BY_VOLUME, name)):
+                message = f"volume {name!r} is attached to instance {holder.id}"
+                raise Conflict(message, code="VOLUME_IN_USE")
+            draft.delete(table, name)
+
+        await self._ledger.write(decide)
+
+
+def _may_see(caller: Caller, table: Table[R], entry: R) -> bool:
+    if caller.is_admin:
+        return True
+    foreign = isinstance(entry, Volume) and entry.project != caller.project
+    return not foreign and may(caller, Action.GET_CATALOGUE, table.key(entry))
+
+
+def _add(draft: Draft, table: Table[R], entry: R) -> R:
+    if draft.get(table, table.key(entry)) is not None:
+        message = f"{table.name} {table.key(entry)!r} already exists"
+        raise Conflict(message, code="ALREADY_EXISTS")
+    draft.put(table, entry)
+    return entry
+
+
+def _unknown(table: Table[Any], name: str) -> NotFound:
+    return NotFound(f"there is no {table.name} {name[:255]!r}")
+
+
+def _host_ids(fleet: FleetView, names: tuple[str, ...]) -> tuple[str, ...]:
+    ids = []
+    for position, name in enumerate(names):
+        host = fleet.find_one(HOSTS_BY_NAME, name) or fleet.get(HOSTS, name.lower())
+        if host is None:
+            hint = did_you_mean(name, (each.name for each in fleet.all(HOSTS)))
+            message = f"there is no host {name!r}{hint}"
+            raise Invalid(message, fields=[FieldProblem(f"hosts[{position}]", message)])
+        ids.append(host.id)
+    return tuple(dict.fromkeys(ids))
+
+
+def _same_storage(one: Volume, other: Volume) -> bool:
+    apart = one.hosts and other.hosts and set(one.hosts).isdisjoint(other.hosts)
+    return (one.pool, one.volume) == (other.pool, other.volume) and not apart

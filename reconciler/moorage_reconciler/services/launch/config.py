@@ -1,0 +1,59 @@
+"""The `[launch]` table of the reconciler's configuration."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from moorage_common.config import Section
+from moorage_common.durations import Duration, parse_duration
+from moorage_common.wire.base import Count, Positive
+from moorage_reconciler.planning.schedule.weighers import Weights
+
+Weight = Annotated[float, Meta(ge=0, le=1e6)]
+
+_DURATIONS = ("reservation", "build_timeout", "agent_wait", "plug_timeout", "failure_memory")
+
+
+class WeightsConfig(Section, frozen=True):
+    ram: Weight = 1.0
+    cpu: Weight = 1.0
+    disk: Weight = 1.0
+    builds: Weight = 0.01
+    failures: Weight = 10.0
+    gpus: Weight = 5.0
+
+
+class DefaultQuota(Section, frozen=True):
+    instances: Count | None = None
+    vcpus: Count | None = None
+    ram_mb: Count | None = None
+    disk_gb: Count | None = None
+
+
+class LaunchConfig(Section, frozen=True):
+    strategy: Literal["spread", "pack"] = "spread"
+    max_attempts: Annotated[int, Meta(ge=1, le=20)] = 3
+    reservation: Duration = "15m"
+    build_timeout: Duration = "30m"
+    agent_wait: Duration = "90s"
+    plug_timeout: Duration = "5m"
+    plug_fatal: bool = True
+    failure_memory: Duration = "15m"
+    webhook: Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*$")] | None = None
+    events: Positive = 500_000
+    weights: WeightsConfig = WeightsConfig()
+    quota: DefaultQuota = DefaultQuota()
+
+    def __post_init__(self) -> None:
+        for key in _DURATIONS:
+            try:
+                seconds = parse_duration(getattr(self, key))
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+            if seconds > 365 * 86400 or (seconds == 0 and key in _DURATIONS[:2]):
+                raise ValueError(f"{key}: expected more than 0s and at most 365d")
+
+    @property
+    def signed_weights(self) -> Weights:
+        sign, w = 1 if self.strategy == "spread" else -1, self.weights
+        return Weights(sign * w.ram, sign * w.cpu, sign * w.disk, w.builds, w.failures, w.gpus)
