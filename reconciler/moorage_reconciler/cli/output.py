@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 import msgspec
 from rich.cells import cell_len
@@ -132,3 +133,8 @@ def usage_bar(used: int, capacity: int) -> Text:
     return Text.assemble(
         "[", ("#" * filled, style), "." * (_BAR_CELLS - filled), f"] {used}/{capacity}{excess}"
     )
+
+
+def moment(at: datetime) -> str:
+    """As the journal writes a time."""
+    return f"{at:%Y-%m-%dT%H:%M:%SZ}"

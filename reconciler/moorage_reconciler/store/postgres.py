@@ -1,14 +1,13 @@
 """A ledger in PostgreSQL, shared by one active reconciler and any number of standbys."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
 from moorage_common.errors import ConfigError
 from moorage_reconciler.store import revisions, sql
-from moorage_reconciler.store.base import Batch
 from moorage_reconciler.store.lease import TRUSTED_SECONDS, Lease
 
 _SCHEMA_LOCK = 0x6D6F6F72
@@ -50,7 +49,7 @@ def _end_frozen_transactions(connection: Any, _record: object) -> None:
     connection.commit()
 
 
-class PostgresStore:
+class PostgresStore(sql.SqlStore):
     def __init__(self, url: URL, shown: str) -> None:
         self.shown = shown
         self._engine = postgres_engine(url)
@@ -94,16 +93,6 @@ class PostgresStore:
         with sql.translated(self.shown), self._engine.begin() as connection:
             self._lease.check(connection)
             yield connection
-
-    def commit(self, batch: Batch) -> None:
-        with self.transaction() as connection:
-            sql.write(connection, batch)
-
-    def read_log(
-        self, log: str, subjects: Sequence[str], limit: int | None, before: int | None
-    ) -> list[tuple[int, str]]:
-        with sql.translated(self.shown):
-            return sql.read_log(self._engine, log, subjects, limit, before)
 
     def _migrate(self, connection: Connection) -> None:
         _be_patient(connection)

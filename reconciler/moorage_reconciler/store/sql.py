@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from sqlalchemy import Connection, Engine, delete, func, select
+from sqlalchemy import Connection, Engine, Select, delete, func, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from moorage_reconciler.store.base import Batch, LogRow, StoreError
@@ -27,13 +29,32 @@ def translated(shown: str) -> Iterator[None]:
         raise StoreError(f"{shown}: {' '.join(str(cause).split())}") from error
 
 
+class SqlStore(ABC):
+    shown: str
+    _engine: Engine
+
+    @abstractmethod
+    def transaction(self) -> contextlib.AbstractContextManager[Connection]: ...
+
+    def commit(self, batch: Batch) -> None:
+        with self.transaction() as connection:
+            _write(connection, batch)
+
+    def read_log(
+        self, log: str, subjects: Sequence[str], limit: int | None, before: int | None
+    ) -> list[tuple[int, str]]:
+        with translated(self.shown), self._engine.connect() as connection:
+            rows = connection.execute(_log_query(log, subjects, before).limit(limit))
+            return [(number, body) for number, body in rows]
+
+
 def load(connection: Connection, table: str) -> Iterator[str]:
     query = select(records.c.body).where(records.c.kind == table)
     yield from connection.scalars(query, execution_options={"yield_per": 2000})
 
 
-def write(connection: Connection, batch: Batch) -> None:
-    write_records(connection, batch.records)
+def _write(connection: Connection, batch: Batch) -> None:
+    _write_records(connection, batch.records)
     for log in {row.log for row in batch.appended}:
         _append(connection, log, [row for row in batch.appended if row.log == log])
     for log, keep in batch.trimmed.items():
@@ -44,7 +65,7 @@ def write(connection: Connection, batch: Batch) -> None:
             )
 
 
-def write_records(connection: Connection, changed: dict[tuple[str, str], str | None]) -> None:
+def _write_records(connection: Connection, changed: dict[tuple[str, str], str | None]) -> None:
     upserts: list[object] = []
     deletions: dict[str, list[str]] = {}
     for (kind, key), body in changed.items():
@@ -58,18 +79,14 @@ def write_records(connection: Connection, changed: dict[tuple[str, str], str | N
             connection.exec_driver_sql(_delete(_marker(connection), len(chunk)), (kind, *chunk))
 
 
-def read_log(
-    engine: Engine, log: str, subjects: Sequence[str], limit: int | None, before: int | None
-) -> list[tuple[int, str]]:
+def _log_query(log: str, subjects: Sequence[str], before: int | None) -> Select[Any, Any]:
     query = select(log_entries.c.number, log_entries.c.body).where(log_entries.c.log == log)
     for subject in subjects:
         about = (log_subjects.c.log == log) & (log_subjects.c.subject == _storable(subject))
         query = query.where(log_entries.c.number.in_(select(log_subjects.c.number).where(about)))
     if before is not None:
         query = query.where(log_entries.c.number < before)
-    with engine.connect() as connection:
-        rows = connection.execute(query.order_by(log_entries.c.number.desc()).limit(limit))
-        return [(number, body) for number, body in rows]
+    return query.order_by(log_entries.c.number.desc())
 
 
 def _append(connection: Connection, log: str, rows: list[LogRow]) -> None:

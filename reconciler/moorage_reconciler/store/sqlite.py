@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
@@ -12,7 +12,6 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory
 from moorage_reconciler.store import revisions, sql
-from moorage_reconciler.store.base import Batch
 
 
 class DatabaseInUse(MoorageError):
@@ -52,7 +51,7 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
-class SqliteStore:
+class SqliteStore(sql.SqlStore):
     def __init__(self, path: Path) -> None:
         self.shown = str(path)
         with contextlib.ExitStack() as stack, sql.translated(self.shown):
@@ -94,13 +93,3 @@ class SqliteStore:
             except BaseException:
                 self._writer.invalidate()  # A failed COMMIT can leave its transaction open.
                 raise
-
-    def commit(self, batch: Batch) -> None:
-        with self.transaction() as connection:
-            sql.write(connection, batch)
-
-    def read_log(
-        self, log: str, subjects: Sequence[str], limit: int | None, before: int | None
-    ) -> list[tuple[int, str]]:
-        with sql.translated(self.shown):
-            return sql.read_log(self._engine, log, subjects, limit, before)

@@ -13,7 +13,7 @@ from moorage_common.wire.instances import EventList, InstanceList, InstanceView,
 from moorage_reconciler.cli import instance_client as instances
 from moorage_reconciler.cli.catalogue import cell_of
 from moorage_reconciler.cli.options import Json, Url, duration, examples, new_app
-from moorage_reconciler.cli.output import console, print_json, print_table, printable, say
+from moorage_reconciler.cli.output import console, moment, print_json, print_table, printable, say
 from moorage_reconciler.cli.projects import Project, compute_path
 
 app = new_app()
@@ -160,7 +160,7 @@ def events(ref: Ref, project: Project = None, url: Url = None, json: Json = Fals
         return
     rows = (
         (
-            f"{each.at:%Y-%m-%d %H:%M:%S}",
+            moment(each.at),
             each.event,
             each.result,
             cell_of(each.host),
@@ -227,8 +227,8 @@ def _details(view: InstanceView) -> list[tuple[str, str | None]]:
         ("networks", ", ".join(networks)),
         ("volumes", ", ".join(view.volumes)),
         ("group", view.placement_group),
-        ("created", f"{view.created_at:%Y-%m-%d %H:%M:%S} UTC"),
-        ("expires", f"{view.expires_at:%Y-%m-%d %H:%M:%S} UTC" if view.expires_at else None),
+        ("created", moment(view.created_at)),
+        ("expires", moment(view.expires_at) if view.expires_at else None),
         ("host", view.host),
         ("zone", view.availability_zone),
         *held,

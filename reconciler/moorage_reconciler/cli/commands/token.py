@@ -13,7 +13,7 @@ from moorage_common.errors import ConfigError
 from moorage_common.wire.enrolment import NewJoinToken
 from moorage_common.wire.tokens import CreatedToken, NewToken, TokenList
 from moorage_reconciler.cli.options import Json, Url, duration, examples, new_app
-from moorage_reconciler.cli.output import console, print_json, print_table, say
+from moorage_reconciler.cli.output import console, moment, print_json, print_table, say
 
 app = new_app()
 
@@ -121,5 +121,5 @@ def _policy(given: str) -> object:
         raise ConfigError(f"{given}: not valid JSON: {error}") from error
 
 
-def _when(moment: datetime | None) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else "never"
+def _when(at: datetime | None) -> str:
+    return moment(at) if at else "never"
