@@ -168,7 +168,7 @@ def events(ref: Ref, project: Project = None, url: Url = None, json: Json = Fals
         )
         for each in listed.events
     )
-    print_table(("TIME (UTC)", "EVENT", "RESULT", "HOST", "ERROR"), rows)
+    print_table(("TIME", "EVENT", "RESULT", "HOST", "ERROR"), rows)
 
 
 def _seconds(timeout: float | None, usual: float = _LONGEST_WAIT_SECONDS) -> float:
