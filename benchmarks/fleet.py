@@ -7,6 +7,7 @@ the real agent's timing and backoff. All of it is on loopback, and every phase i
 import argparse
 import asyncio
 import contextlib
+import functools
 import random
 import re
 import resource
@@ -21,19 +22,29 @@ import msgspec
 import psutil
 import uvloop
 
-from benchmarks.placement.client import Connection, http_request
+from benchmarks.placement.client import Connection, fan_out, http_request
 from benchmarks.placement.errors import require
+from benchmarks.placement.loading import claim_body
 from moorage_agent.sync import Backoff, asked_delay
 from moorage_common.errors import ApiError
 from moorage_common.wire.base import ErrorBody
 from moorage_common.wire.enrolment import ENROL_PATH, Enrolment, hash_secret, new_secret
 from moorage_common.wire.sync import SYNC_PATH, SyncRequest, SyncResponse
+from moorage_reconciler.model.host import provider_uuid
 from tests.support.agents import SimAgent, domain, host_tree, nic
 from tests.support.server import Server
 
 MOST_CORES, MOST_RSS_MB, MOST_RECONNECT_SECONDS = 0.25, 1200, 120
 INTERVAL = 60.0
 PHASE_SECONDS = 900
+
+
+def target(url: str) -> SimpleNamespace:
+    return SimpleNamespace(name="moorage", url=url, timeout=30)
+
+
+def request_as(token: str, path: str, body: object) -> bytes:
+    return http_request("POST", path, body).replace(b"admin", token.encode(), 1)
 
 
 class Agent:
@@ -45,7 +56,7 @@ class Agent:
         self.applied_at = 0.0
         self._secret = new_secret()
         self._tally = tally
-        self._connection = Connection(SimpleNamespace(name="moorage", url=url, timeout=30))
+        self._connection = Connection(target(url))
 
     async def enrol(self, join_token: str) -> None:
         body = Enrolment(self.host.host_id, self.host.name, hash_secret(self._secret))
@@ -76,12 +87,21 @@ class Agent:
             await asyncio.sleep(max(backoff.delay(), asked))
 
     async def _post(self, path: str, body: object, token: str) -> bytes:
-        request = http_request("POST", path, body).replace(b"admin", token.encode(), 1)
-        status, answer = await self._connection.send(request)
+        status, answer = await self._connection.send(request_as(token, path, body))
         if status >= 400:
             refusal = msgspec.json.decode(answer, type=ErrorBody)
             raise ApiError(status, refusal, self._connection.retry_after)
         return answer
+
+
+async def claim_guests(token: str, connection: Connection, agent: Agent) -> None:
+    def claim(number: int) -> dict[str, object]:
+        node, root = (provider_uuid(agent.host.host_id, k) for k in (f"numa{number % 2}", "root"))
+        return claim_body({node: {"VCPU": 2, "MEMORY_MB": 2048}, root: {"DISK_GB": 10}})
+
+    claims = {uuid: claim(number) for number, uuid in enumerate(agent.host.domains)}
+    status, answer = await connection.send(request_as(token, "/allocations", claims))
+    require(status == 204, f"the claims on {agent.host.name} were refused: {answer[:300]!r}")
 
 
 async def metric(server: Server, name: str) -> float:
@@ -89,9 +109,9 @@ async def metric(server: Server, name: str) -> float:
     return sum(map(float, re.findall(rf"(?m)^moorage_{name}(?:{{.*}})? (\S+)", text)))
 
 
-async def heal(server: Server, **request: object) -> int:
+async def heal(server: Server) -> int:
     """How many allocations an applying run released."""
-    body = {"apply": True, "maxReleases": 10**9, **request}
+    body = {"apply": True, "maxReleases": 10**9, "graceSeconds": 0}
     answer = await asyncio.to_thread(server.http.post, "/v1/heal", json=body, timeout=PHASE_SECONDS)
     return answer.raise_for_status().content.count(b'"action":"release"')
 
@@ -104,6 +124,7 @@ async def reported_since(agents: list[Agent], moment: float) -> float:
 
 
 async def settle(server: Server) -> None:
+    """Wait until every guest has its instance, and the writing ends."""
     async with asyncio.timeout(PHASE_SECONDS):
         commits = -1.0
         while commits != (commits := await metric(server, "commits_total")):
@@ -126,7 +147,7 @@ async def restart_phase(server: Server, agents: list[Agent]) -> tuple[float, flo
     serving = time.monotonic() - killed
     returning, released = asyncio.create_task(reported_since(agents, killed)), 0
     while not returning.done():
-        released += await heal(server, graceSeconds=0)
+        released += await heal(server)
         await asyncio.wait([returning], timeout=15)
     return serving, returning.result(), released
 
@@ -144,11 +165,11 @@ async def measure(server: Server, hosts: int, guests: int) -> list[str]:
         await asyncio.gather(*(each.enrol(join_token) for each in agents[start : start + 100]))
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(each.run(random.random() * INTERVAL)) for each in agents]
-        await reported_since(agents, time.monotonic())
-        await heal(server)
+        await reported_since(agents, 0)
+        await fan_out(target(server.url), agents, functools.partial(claim_guests, server.token))
         await settle(server)
         consumers = await metric(server, "consumers")
-        require(consumers == hosts * guests, f"{consumers:.0f} guests were adopted")
+        require(consumers == hosts * guests, f"{consumers:.0f} guests have claims")
         cores, commits = await quiet_phase(server)
         rss = peak_rss_mb(server)
         print(f"{hosts} agents, {consumers:.0f} guests")

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _REST_SECONDS = 0.008
 # A claim that arrives meanwhile waits behind at most this many.
-_REPAIRS_PER_COMMIT = 16
+_REPAIRS_PER_COMMIT = 48
 
 Repair = Callable[[Draft, Sequence[Finding]], list[Finding]]
 """Writes a group of findings, and returns them as done."""
