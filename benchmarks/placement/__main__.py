@@ -21,6 +21,11 @@ def benchmark(args: argparse.Namespace) -> int:
     consumers = sum(len(host.consumers) for host in fleet.hosts)
     print(f"{args.hosts} hosts, {len(fleet.providers)} providers, {consumers} consumers")
     with contextlib.ExitStack() as stack:
+        if args.vs_upstream:
+            database = stack.enter_context(loaded_database(fleet, args.seed, args.ports))
+        if args.postgres:
+            database.tool("psql", "-c", "CREATE DATABASE moorage")
+            args.serve += f" --database postgresql://bench@/moorage?host={database.directory}"
         if args.url:
             servers = [Server("target", args.url, args.pid, args.timeout)]
         else:
@@ -29,7 +34,6 @@ def benchmark(args: argparse.Namespace) -> int:
             servers = [stack.enter_context(target)]
         asyncio.run(load(servers[0], fleet))
         if args.vs_upstream:
-            database = stack.enter_context(loaded_database(fleet, args.seed, args.ports))
             upstream = upstream_api(database, dict(args.upstream_option), args.ports, args.timeout)
             servers.append(stack.enter_context(upstream))
         results = {n: asyncio.run(measure(n, servers, fleet, args)) for n in args.workloads}
