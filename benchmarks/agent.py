@@ -18,7 +18,7 @@ import psutil
 from moorage_agent.scan import scan_once
 from moorage_agent.settings import load_settings
 from tests.agent.harness import COMMAND, SyncServer, daemon
-from tests.support.captures import unpack
+from tests.support.captures import HOSTS, unpack
 from tests.support.libvirtd import Libvirtd
 from tests.support.waiting import until
 
@@ -87,6 +87,8 @@ def measure_daemon(scratch: Path) -> bool:
 
 
 def main() -> None:
+    if not HOSTS.is_dir():
+        sys.exit(f"this needs the host captures in {HOSTS}")
     with tempfile.TemporaryDirectory() as scratch:
         met = [measure_scan(Path(scratch)), measure_daemon(Path(scratch))]
     sys.exit(0 if all(met) else "a target was missed")
