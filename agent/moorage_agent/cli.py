@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from moorage_common.command import run_command
+from moorage_common.command import run_command, with_urls_joined
 
 if TYPE_CHECKING:
     from moorage_agent.settings import Settings
@@ -158,7 +158,7 @@ def _add_reconciler_options(parser: ArgumentParser) -> None:
 
 def main() -> None:
     parser = _parser()
-    options = parser.parse_args()
+    options = parser.parse_args(with_urls_joined(sys.argv[1:]))
     if options.version:
         from importlib.metadata import version
 

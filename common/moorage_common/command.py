@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from moorage_common.errors import MoorageError
 
@@ -25,3 +25,21 @@ def run_command(program: str, command: Callable[[], object]) -> None:
         if os.environ.get("MOORAGE_DEBUG"):
             raise
         sys.exit(f"{program}: internal error: {error!r}; set MOORAGE_DEBUG=1 for a traceback")
+
+
+def with_urls_joined(arguments: Sequence[str]) -> list[str]:
+    """`--url A --url B` becomes `--url A,B`. Left alone, a parser would silently drop A."""
+    joined: list[str] = []
+    first: int | None = None
+    words = iter(arguments)
+    for word in words:
+        url = next(words, None) if word == "--url" else None
+        url = word.removeprefix("--url=") if word.startswith("--url=") else url
+        if url is None:
+            joined += [word, *words] if word == "--" else [word]
+        elif first is None:
+            first = len(joined)
+            joined.append(f"--url={url}")
+        else:
+            joined[first] += f",{url}"
+    return joined

@@ -2,7 +2,7 @@
 
 import sys
 
-from moorage_common.command import run_command
+from moorage_common.command import run_command, with_urls_joined
 from moorage_common.extras import leave_out_extras
 from moorage_reconciler.cli.overview import overview
 
@@ -14,7 +14,7 @@ def _run() -> None:
     leave_out_extras()
     from moorage_reconciler.cli.program import app
 
-    app(prog_name="moorage")
+    app(with_urls_joined(sys.argv[1:]), prog_name="moorage")
 
 
 def main() -> None:

@@ -31,4 +31,9 @@ def _log(report: HealReport) -> None:
     if repaired:
         log.info("healed", run=report.run, **repaired)
     if left:
-        log.warning("heal left findings; `moorage heal` shows them", notes=report.notes, **left)
+        log.warning(
+            "heal left findings; `moorage heal` shows them",
+            run=report.run,
+            notes=report.notes,
+            **left,
+        )

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
+import structlog
+
 from moorage_common.durations import parse_duration
 from moorage_common.validation import did_you_mean
 from moorage_common.wire.heal import HealReport, HealRequest
@@ -32,6 +34,8 @@ from moorage_reconciler.services.heal.runs import Runs
 
 PERIODIC = "periodic heal"
 
+log = structlog.get_logger()
+
 
 class Healer:
     def __init__(
@@ -48,7 +52,10 @@ class Healer:
 
     async def heal(self, request: HealRequest, who: str) -> HealReport:
         """A run that an operator asked for. The per-kind switches do not apply to it."""
-        return await self._run(request, who, (), self._runs)
+        result = await self._run(request, who, (), self._runs)
+        if request.apply:
+            log.info("heal applied", run=result.run, who=who, standing=result.standing)
+        return result
 
     async def preview(self) -> HealReport:
         """It takes no turn among the runs, so it neither waits for one nor delays one."""
