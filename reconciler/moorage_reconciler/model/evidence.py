@@ -39,6 +39,8 @@ class Departure(NamedTuple):
 
     seen_after: float
     missed_at: float
+    migrating: bool
+    """Whether it was being migrated when it was last seen."""
 
 
 class HostEvidence(Struct, frozen=True):
@@ -163,10 +165,11 @@ class Evidence(MutableMapping[str, HostEvidence]):
         here = (host,)
         for uuid in after - before:
             self._listings[uuid] = self.hosts_listing(uuid) + here
-        departure = Departure(old.listed_after, new.heard_at)
         for uuid in before - after:
             if elsewhere := tuple(each for each in self._listings.pop(uuid) if each != host):
                 self._listings[uuid] = elsewhere
+            migrating = uuid in old.domains and old.domains[uuid].migration is not None
+            departure = Departure(old.listed_after, new.heard_at, migrating)
             remember(self._departures, uuid, {**self.departures(uuid), host: departure})
 
 

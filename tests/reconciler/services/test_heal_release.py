@@ -112,6 +112,16 @@ async def test_a_guest_may_have_moved_to_a_host_whose_reports_are_lost(lab):
     assert lab.held("vm") == small("h2")
 
 
+async def test_a_long_migration_may_have_ended_on_a_host_that_went_dark_at_its_start(lab):
+    await lab.claim("vm", small("h1"))
+    await lab.scan(lab.h1.start(domain("vm", migration="outgoing")))
+    await lab.wait(60, lab.h1)
+    lab.h2.domains, lab.h1.domains = lab.h1.domains, {}
+    await lab.wait(60, lab.h1)
+    assert "may have moved to h2" in (await lab.heal(grace=None))["findings"][0]["reason"]
+    assert lab.held("vm") == small("h1")
+
+
 async def test_a_host_that_has_long_been_dead_does_not_block_new_orphans(lab):
     await lab.wait(30, lab.h1)
     await lab.claim("vm", small("h1"))

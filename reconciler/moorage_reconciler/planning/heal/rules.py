@@ -96,7 +96,9 @@ def _absent_since(guest: Guest, sites: Sequence[Site]) -> float:
 
 def _last_accounted_for(guest: Guest) -> float:
     if guest.departures:
-        return max(departure.seen_after for departure in guest.departures.values())
+        last = max(guest.departures.values())
+        # A migration can take any time, and its destination may have gone dark when it began.
+        return 0.0 if last.migrating else last.seen_after
     # A claim comes before its guest, but one that was rewritten no longer tells its age.
     return guest.claimed_at if guest.claim and guest.claim.generation <= 1 else 0.0
 
