@@ -104,11 +104,6 @@ class Fitter:
             unplaced.append(f"it uses {domain.disk_gb} {DISK_GB}, and {self._host.name} has none")
         return Fit(as_rows(placed), judged, tuple(unplaced))
 
-    def account(self, before: Iterable[Allocation], after: Iterable[Allocation]) -> None:
-        """Count a planned change, so that the next domain is not packed into the same room."""
-        self._room.give_back(amounts_of(before))
-        self._room.take(amounts_of(after))
-
     @cached_property
     def _room(self) -> Room:
         return Room({uuid: self._host.opened(each) for uuid, each in self._providers.items()})
