@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 
+from moorage_common.wire.base import LONGEST_SENTENCE
 from moorage_common.wire.tree import Source
 
 _MOST_SENTENCES = 20
-_LONGEST_SENTENCE = 2000
 
 
 class Unreadable(Exception):
@@ -35,7 +35,7 @@ class Gaps:
 
 def sentences(texts: Iterable[str]) -> tuple[str, ...]:
     """Messages made fit to send: printable, not repeated, and bounded in length and number."""
-    kept = list(dict.fromkeys(printable(text, _LONGEST_SENTENCE) for text in texts))
+    kept = list(dict.fromkeys(printable(text, LONGEST_SENTENCE) for text in texts))
     if len(kept) > _MOST_SENTENCES:
         kept[_MOST_SENTENCES:] = [f"and {len(kept) - _MOST_SENTENCES} more"]
     return tuple(kept)

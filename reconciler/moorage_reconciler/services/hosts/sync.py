@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import structlog
 from msgspec.structs import replace
 
+from moorage_common.wire.base import LONGEST_SENTENCE
 from moorage_common.wire.domain import Domain
 from moorage_common.wire.sync import Report, Section, SyncRequest, SyncResponse, digest
 from moorage_reconciler.ledger.draft import Draft
@@ -25,7 +26,6 @@ from moorage_reconciler.services.hosts.sync_order import Contact, Tickets
 
 _TOO_OLD = "nothing proves that this scan is newer than the last; scan again with this ticket"
 _GONE_MEANWHILE = "the host was retired or replaced meanwhile; report again"
-_LONGEST_SENTENCE = 2000
 MOST_QUEUED = 256
 """Reports that wait to be planned. Claims queue behind them, so more are told to come back."""
 _RETURNS_PER_SECOND = 250
@@ -246,4 +246,4 @@ def _problems(host: Host) -> tuple[str, ...]:
     problems = [f"the reshape is blocked: {host.blocked}"] if host.blocked else []
     if host.reported and (unknown := unknown_traits(host.reported)):
         problems.append(f"traits that this reconciler does not know: {', '.join(unknown)}")
-    return tuple(each[:_LONGEST_SENTENCE] for each in problems)
+    return tuple(each[:LONGEST_SENTENCE] for each in problems)
