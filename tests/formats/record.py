@@ -16,6 +16,7 @@ from moorage_common.errors import ApiError
 from moorage_common.wire.builds import Failure
 from moorage_common.wire.enrolment import hash_secret
 from moorage_reconciler.store.base import Batch
+from moorage_reconciler.store.records import fold
 from moorage_reconciler.store.revisions import HEAD
 from moorage_reconciler.store.sqlite import SqliteStore
 from tests.support.agents import SimAgent, domain, gpu, host_tree, nic
@@ -103,6 +104,15 @@ def record_agent(directory):
     return host_id
 
 
+def leave_recent_changes(store, stored):
+    """Some records only in place, and the consumers behind a stale row or a deleted one."""
+    consumers = {key: body for key, body in stored.items() if key[0] == "consumer" and body}
+    store.commit(Batch(dict.fromkeys([*consumers, ("consumer", "deleted")], '"stale"')))
+    with store.transaction() as connection:
+        fold(connection)
+    store.commit(Batch(consumers | {("consumer", "deleted"): None}))
+
+
 async def answers_of(database):
     with contextlib.closing(SqliteStore(database)) as store:
         async with reconciler(store=store) as (_, http):
@@ -128,6 +138,7 @@ async def main(directory):
     with contextlib.closing(SqliteStore(database)) as store:
         logged = [row for entries in site.store.logs.values() for _, row in entries]
         store.commit(Batch(site.store.records, logged))
+        leave_recent_changes(store, site.store.records)
     answers = await answers_of(database)
     lines = (f"{json.dumps(path)}: {json.dumps(answer)}" for path, answer in answers.items())
     (directory / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

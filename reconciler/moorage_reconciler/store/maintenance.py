@@ -15,7 +15,7 @@ from sqlalchemy import URL, Connection, MetaData, create_engine, delete, func, i
 
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory
-from moorage_reconciler.store import revisions, schema, sql
+from moorage_reconciler.store import records, revisions, schema, sql
 from moorage_reconciler.store.base import Database, Store
 from moorage_reconciler.store.lease import BEAT_SECONDS, TAKEOVER_SECONDS
 from moorage_reconciler.store.location import Location
@@ -83,6 +83,7 @@ def restore(
             _leading(location) as database,
             database.transaction() as target,
         ):
+            records.fold(target)
             if (held := _count(target, ignoring="token")) and not replace:
                 raise MoorageError(
                     f"{location} holds {held} records; add --force to replace them with the backup"
@@ -148,6 +149,7 @@ def _copy(source: Connection, target: Connection) -> int:
             rows = source.execute(select(table), execution_options={"yield_per": 2000})
             for chunk in rows.mappings().partitions():
                 target.execute(insert(table), [dict(row) for row in chunk])
+    records.fold(target)  # PostgreSQL writes in place, and recent changes would hide that.
     return _count(target)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
 from moorage_common.errors import ConfigError
-from moorage_reconciler.store import revisions, sql
+from moorage_reconciler.store import records, revisions, sql
 from moorage_reconciler.store.lease import TRUSTED_SECONDS, Lease
 
 _SCHEMA_LOCK = 0x6D6F6F72
@@ -86,7 +86,7 @@ class PostgresStore(sql.SqlStore):
     def load(self, table: str) -> Iterator[str]:
         with sql.translated(self.shown), self._engine.begin() as connection:
             _be_patient(connection)
-            yield from sql.load(connection, table)
+            yield from records.load(connection, table)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:

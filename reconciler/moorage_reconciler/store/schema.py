@@ -3,7 +3,7 @@
 Every query runs in memory, so the database holds documents: one row for each record.
 """
 
-from sqlalchemy import BigInteger, Column, Index, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -14,6 +14,17 @@ records = Table(
     Column("key", Text, primary_key=True),
     Column("body", Text, nullable=False),
     sqlite_with_rowid=False,
+)
+
+# The newest row for a key overrides `records`, and one without a body deletes. SQLite numbers the
+# rows. On PostgreSQL the table is empty between transactions.
+recent_changes = Table(
+    "recent_changes",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("kind", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("body", Text),
 )
 
 log_entries = Table(

@@ -1,7 +1,6 @@
 """The statements that SQLite and PostgreSQL share."""
 
 import contextlib
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,14 +8,10 @@ from typing import Any
 from sqlalchemy import Connection, Engine, Select, delete, func, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from moorage_reconciler.store import records
 from moorage_reconciler.store.base import Batch, LogRow, StoreError
-from moorage_reconciler.store.schema import log_entries, log_subjects, records
-
-_ROWS_PER_STATEMENT = 128
-_UPSERT_RECORDS = (
-    "INSERT INTO records (kind, key, body) VALUES {} "
-    "ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body"
-)
+from moorage_reconciler.store.schema import log_entries, log_subjects
+from moorage_reconciler.store.statements import insert_triples
 
 
 @contextlib.contextmanager
@@ -38,7 +33,11 @@ class SqlStore(ABC):
 
     def commit(self, batch: Batch) -> None:
         with self.transaction() as connection:
-            _write(connection, batch)
+            self._write_records(connection, batch.records)
+            _write_logs(connection, batch)
+
+    def _write_records(self, connection: Connection, changed: records.Changed) -> None:
+        records.write_in_place(connection, changed)
 
     def read_log(
         self, log: str, subjects: Sequence[str], limit: int | None, before: int | None
@@ -48,13 +47,7 @@ class SqlStore(ABC):
             return [(number, body) for number, body in rows]
 
 
-def load(connection: Connection, table: str) -> Iterator[str]:
-    query = select(records.c.body).where(records.c.kind == table)
-    yield from connection.scalars(query, execution_options={"yield_per": 2000})
-
-
-def _write(connection: Connection, batch: Batch) -> None:
-    _write_records(connection, batch.records)
+def _write_logs(connection: Connection, batch: Batch) -> None:
     for log in {row.log for row in batch.appended}:
         _append(connection, log, [row for row in batch.appended if row.log == log])
     for log, keep in batch.trimmed.items():
@@ -63,20 +56,6 @@ def _write(connection: Connection, batch: Batch) -> None:
             connection.execute(
                 delete(table).where(table.c.log == log, table.c.number < oldest_kept)
             )
-
-
-def _write_records(connection: Connection, changed: dict[tuple[str, str], str | None]) -> None:
-    upserts: list[object] = []
-    deletions: dict[str, list[str]] = {}
-    for (kind, key), body in changed.items():
-        if body is None:
-            deletions.setdefault(kind, []).append(key)
-        else:
-            upserts += (kind, key, body)
-    _insert(connection, _UPSERT_RECORDS, upserts)
-    for kind, keys in deletions.items():
-        for chunk in _chunks(keys, _ROWS_PER_STATEMENT):
-            connection.exec_driver_sql(_delete(_marker(connection), len(chunk)), (kind, *chunk))
 
 
 def _log_query(log: str, subjects: Sequence[str], before: int | None) -> Select[Any, Any]:
@@ -96,20 +75,10 @@ def _append(connection: Connection, log: str, rows: list[LogRow]) -> None:
         entries += (log, number, row.body)
         for subject in set(map(_storable, row.subjects)):
             subjects += (log, subject, number)
-    _insert(connection, "INSERT INTO log_entries (log, number, body) VALUES {}", entries)
-    _insert(connection, "INSERT INTO log_subjects (log, subject, number) VALUES {}", subjects)
-
-
-def _insert(connection: Connection, statement: str, values: Sequence[object]) -> None:
-    """Rows of three values, many to a statement.
-
-    The driver retakes the GIL for each statement, and while the event loop is busy that wait costs
-    far more than a row.
-    """
-    for chunk in _chunks(values, 3 * _ROWS_PER_STATEMENT):
-        connection.exec_driver_sql(
-            _with_rows(statement, _marker(connection), len(chunk) // 3), chunk
-        )
+    insert_triples(connection, "INSERT INTO log_entries (log, number, body) VALUES {}", entries)
+    insert_triples(
+        connection, "INSERT INTO log_subjects (log, subject, number) VALUES {}", subjects
+    )
 
 
 def _storable(subject: str) -> str:
@@ -119,21 +88,3 @@ def _storable(subject: str) -> str:
 def _last_number(connection: Connection, log: str) -> int:
     last = connection.scalar(select(func.max(log_entries.c.number)).where(log_entries.c.log == log))
     return int(last or 0)
-
-
-def _chunks(values: Sequence[object], size: int) -> Iterator[tuple[object, ...]]:
-    return (tuple(values[start : start + size]) for start in range(0, len(values), size))
-
-
-def _marker(connection: Connection) -> str:
-    return "?" if connection.dialect.paramstyle == "qmark" else "%s"
-
-
-@functools.cache
-def _with_rows(statement: str, marker: str, rows: int) -> str:
-    return statement.format(",".join([f"({marker},{marker},{marker})"] * rows))
-
-
-@functools.cache
-def _delete(marker: str, rows: int) -> str:
-    return f"DELETE FROM records WHERE kind = {marker} AND key IN ({','.join([marker] * rows)})"

@@ -11,7 +11,9 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event
 
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory
-from moorage_reconciler.store import revisions, sql
+from moorage_reconciler.store import records, revisions, sql
+
+MOST_RECENT_CHANGES = 8000
 
 
 class DatabaseInUse(MoorageError):
@@ -28,6 +30,7 @@ def sqlite_engine(path: Path) -> Engine:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")  # In WAL mode, NORMAL can lose a commit.
         connection.execute("PRAGMA wal_autocheckpoint = 8000")
+        connection.execute("PRAGMA temp_store = MEMORY")  # Or a long statement opens a file.
 
     return engine
 
@@ -65,6 +68,7 @@ class SqliteStore(sql.SqlStore):
             with self._writer.begin():
                 self._writer.exec_driver_sql("BEGIN")  # The driver would not begin one for DDL.
                 revisions.upgrade(self._writer, self.shown)
+                self._recent = records.count_recent(self._writer)
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -73,7 +77,7 @@ class SqliteStore(sql.SqlStore):
     def load(self, table: str) -> Iterator[str]:
         # On a connection of its own, which a stop in the meantime does not close under it.
         with sql.translated(self.shown), self._engine.connect() as connection:
-            yield from sql.load(connection, table)
+            yield from records.load(connection, table)
 
     def try_to_lead(self) -> bool:
         return True  # The lock was taken on opening, and is held until closing.
@@ -93,3 +97,13 @@ class SqliteStore(sql.SqlStore):
             except BaseException:
                 self._writer.invalidate()  # A failed COMMIT can leave its transaction open.
                 raise
+
+    def _write_records(self, connection: Connection, changed: records.Changed) -> None:
+        # A failed commit leaves the count off, which only moves the next fold.
+        self._recent += len(changed)
+        if self._recent <= MOST_RECENT_CHANGES:
+            records.append(connection, changed)
+        else:
+            records.fold(connection)
+            records.write_in_place(connection, changed)
+            self._recent = 0

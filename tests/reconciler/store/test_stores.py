@@ -1,4 +1,6 @@
 import contextlib
+import functools
+import random
 import threading
 import time
 
@@ -7,8 +9,8 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from moorage_common.errors import ConfigError
-from moorage_reconciler.store import lease, revisions, schema
+from moorage_common.errors import ConfigError, MoorageError
+from moorage_reconciler.store import lease, maintenance, records, revisions, schema, sqlite
 from moorage_reconciler.store.base import Batch, LogRow, StoreError, Superseded
 from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.postgres import _SCHEMA_LOCK
@@ -41,6 +43,43 @@ def test_records_outlive_the_process_and_text_stays_text(database_url):
     with opened(database_url) as store:
         assert list(store.load("host")) == ['"new"']
         assert list(store.load("trait")) == [odd]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_folding_recent_changes_alters_nothing(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(sqlite, "MOST_RECENT_CHANGES", 20)
+    rng, kinds, truth = random.Random(seed), ("host", "trait"), {}
+    for _restart in range(5):
+        with opened(f"sqlite:///{tmp_path}/ledger.db") as store:
+            for _commit in range(15):
+                keys = [
+                    (rng.choice(kinds), str(rng.randrange(15))) for _ in range(rng.randint(1, 25))
+                ]
+                changed = {key: rng.choice([None, str(rng.random())]) for key in keys}
+                store.commit(Batch(changed))
+                truth |= changed
+                for kind in kinds:
+                    kept = [body for key, body in truth.items() if key[0] == kind and body]
+                    assert sorted(store.load(kind)) == sorted(kept)
+                with store.transaction() as connection:
+                    assert records.count_recent(connection) <= 20
+
+
+def test_recent_changes_are_restored_and_hide_no_later_write(tmp_path, database_url):
+    with opened(f"sqlite:///{tmp_path}/source.db") as store:
+        store.commit(Batch({("host", "h1"): "old", ("host", "h2"): "gone", ("host", "h3"): "kept"}))
+        store.commit(Batch({("host", "h2"): None}))
+    with opened(database_url) as store:
+        store.commit(Batch({("host", "h4"): "replaced"}))
+    restore = functools.partial(
+        maintenance.restore, Location.parse(database_url, None), tmp_path / "source.db", verify=id
+    )
+    with pytest.raises(MoorageError, match="holds 1 records"):
+        restore(replace=False)
+    assert restore(replace=True) == 2
+    with opened(database_url) as store:
+        store.commit(Batch({("host", "h1"): "new"}))
+        assert sorted(store.load("host")) == ["kept", "new"]
 
 
 def test_closing_does_not_break_a_load_that_is_under_way(database_url):

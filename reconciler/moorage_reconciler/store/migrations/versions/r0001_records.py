@@ -1,7 +1,7 @@
 """Records, logs and the lease."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Text
+from sqlalchemy import BigInteger, Column, Integer, Text
 
 revision = "0001"
 down_revision = None
@@ -14,6 +14,13 @@ def upgrade() -> None:
         Column("key", Text, primary_key=True),
         Column("body", Text, nullable=False),
         sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "recent_changes",
+        Column("number", Integer, primary_key=True, autoincrement=False),
+        Column("kind", Text, nullable=False),
+        Column("key", Text, nullable=False),
+        Column("body", Text),
     )
     op.create_table(
         "log_entries",
