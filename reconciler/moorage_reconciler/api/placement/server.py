@@ -1,7 +1,7 @@
 """The ASGI application: authenticate, negotiate, route, authorise, call, answer."""
 
 import functools
-import os
+import random
 from email.utils import formatdate
 from urllib.parse import quote
 
@@ -106,8 +106,8 @@ def _version_header(scope: Scope, headers: Headers) -> bytes:
 
 
 def _new_request_id() -> str:
-    """A version 4 UUID, in a third of the time that the uuid module takes."""
-    digits = os.urandom(15).hex()
+    """A version 4 UUID. It is no secret, and asking the kernel for one would give up the GIL."""
+    digits = random.randbytes(15).hex()
     return f"req-{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
 
 
