@@ -11,20 +11,17 @@ import msgspec
 
 from moorage_agent.discovery.sysfs import Sysfs
 from moorage_agent.gaps import Unreadable, printable
+from moorage_agent.stored import Versioned, read_stored
 from moorage_common.errors import MoorageError
 from moorage_common.files import write_durably
-from moorage_common.wire.base import Uuid, Wire
+from moorage_common.wire.base import Uuid
 
 STATE_FILE = "agent.json"
 LOCK_FILE = "agent.lock"
 FORMAT = 1
 
 
-class _Versioned(Wire, frozen=True):
-    format: int
-
-
-class _State(_Versioned, frozen=True):
+class _State(Versioned, frozen=True):
     host_id: Uuid
 
 
@@ -48,11 +45,8 @@ def hold_host_id(state_dir: Path) -> Iterator[str]:
 def _load_or_create(path: Path) -> str:
     if not (path.exists() or path.is_symlink()):
         write_durably(path, msgspec.json.encode(_State(FORMAT, str(uuid.uuid4()))) + b"\n")
-    content = path.read_bytes()
     try:
-        if (found := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
-            raise MoorageError(f"{path} has format {found}, from a newer agent; upgrade this one")
-        return msgspec.json.decode(content, type=_State).host_id
+        return read_stored(path, _State, FORMAT).host_id
     except (msgspec.DecodeError, UnicodeError) as error:
         # A new ID would make this a new host, and strand the old one's allocations.
         raise MoorageError(

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 import structlog
 
+from moorage_agent.stored import Versioned, read_stored
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory, write_durably
 from moorage_common.wire.base import Uuid, Wire
@@ -57,11 +58,7 @@ class Claim(Wire, frozen=True):
     slices: tuple[Slice, ...] = ()
 
 
-class _Versioned(Wire, frozen=True):
-    format: int
-
-
-class Record(_Versioned, frozen=True):
+class Record(Versioned, frozen=True):
     instance: Uuid
     attempt: Uuid
     directory: str
@@ -129,10 +126,7 @@ def make_directory(state_dir: Path) -> Path:
 
 def _load(path: Path) -> Record | None:
     try:
-        content = path.read_bytes()
-        if (found := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
-            raise MoorageError(f"{path} has format {found}, from a newer agent; upgrade this one")
-        record = msgspec.json.decode(content, type=Record)
+        record = read_stored(path, Record, FORMAT)
         # Its directory will be removed one day, so it had better be the attempt's own.
         if not path.stem == record.attempt == Path(record.directory).name:
             raise ValueError("it describes another attempt")
