@@ -14,11 +14,22 @@ from moorage_agent.gaps import Unreadable, printable
 from moorage_agent.stored import Versioned, read_stored
 from moorage_common.errors import MoorageError
 from moorage_common.files import write_durably
+from moorage_common.systemd import credential
 from moorage_common.wire.base import Uuid
 
 STATE_FILE = "agent.json"
 LOCK_FILE = "agent.lock"
 FORMAT = 1
+
+_FIRMWARE_FILES = ("sys/class/dmi/id/product_uuid", "sys/firmware/devicetree/base/system-id")
+_FIRMWARE_CREDENTIAL = "moorage.machine"
+# What the firmware of many boards says until a vendor fills it in, in either byte order.
+_PLACEHOLDERS = (
+    "00000000-0000-0000-0000-000000000000",
+    "ffffffff-ffff-ffff-ffff-ffffffffffff",
+    "03000200-0400-0500-0006-000700080009",
+    "00020003-0004-0005-0006-000700080009",
+)
 
 
 class _State(Versioned, frozen=True):
@@ -66,8 +77,15 @@ def boot_id(sysfs: Sysfs) -> str:
 
 def machine_mark(sysfs: Sysfs) -> str | None:
     """A hash of the firmware's UUID or serial, which a cloned disk does not take along."""
-    for path in ("sys/class/dmi/id/product_uuid", "sys/firmware/devicetree/base/system-id"):
-        with contextlib.suppress(Unreadable):  # Only root may read these.
-            if found := sysfs.text(path):
-                return hashlib.blake2b(found.lower().encode(), digest_size=16).hexdigest()
+    for found in _firmware_ids(sysfs):
+        if found and found.lower() not in _PLACEHOLDERS:
+            return hashlib.blake2b(found.lower().encode(), digest_size=16).hexdigest()
     return None
+
+
+def _firmware_ids(sysfs: Sysfs) -> Iterator[str | None]:
+    """Only root may read the UUID, so systemd reads it for an agent that runs as another user."""
+    yield credential(_FIRMWARE_CREDENTIAL)
+    for path in _FIRMWARE_FILES:
+        with contextlib.suppress(Unreadable):
+            yield sysfs.text(path)
