@@ -1,8 +1,10 @@
 """A GPU that is sliced into vGPUs. Its types share one pool, so only one is offered."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from fractions import Fraction
 
 from moorage_agent.config import GpuRule
 from moorage_agent.discovery.mdev import SliceType
@@ -11,6 +13,8 @@ from moorage_agent.gaps import Unreadable
 from moorage_agent.names import custom
 from moorage_agent.tree.draft import Amount, Draft
 from moorage_agent.tree.gpu_models import FRAMEBUFFER_GB, model_name
+
+_MIG_BACKED = re.compile(r"-[0-9]+-[0-9]+[A-Z]+$")  # `A100-1-5C`, where `A100-5C` is time-sliced.
 
 
 def live_slices(functions: Sequence[Function]) -> list[str]:
@@ -31,8 +35,10 @@ def offer_vgpus(
     offers = [kind for kind in types if _is_called(kind, wanted)]
     limit = rule.max_instances if rule else None
 
-    if offers:
-        amount = _capacity(gpu, vfs, offers, len(live), limit, notes)
+    if offers and gpu.mediation.types:
+        amount = _on_the_card(offers, len(live), limit)
+    elif offers:
+        amount = _on_vfs(gpu, vfs, offers, live, limit, notes)
     elif wanted in live or (live and not types):  # A full card may list no types at all.
         amount = Amount("pci", len(live))
     elif types:
@@ -60,34 +66,54 @@ def _is_called(kind: SliceType, wanted: str) -> bool:
     return wanted.lower() in (spelling.lower() for spelling in spellings)
 
 
-def _capacity(
+def _on_the_card(offers: list[SliceType], existing: int, limit: int | None) -> Amount:
+    """The driver says how many more fit."""
+    total = existing + sum(kind.available for kind in offers)
+    return Amount("pci", min(total, limit or total))
+
+
+def _on_vfs(
     gpu: Function,
     vfs: Sequence[Function],
     offers: list[SliceType],
-    existing: int,
+    live: list[str],
     limit: int | None,
     notes: list[str],
 ) -> Amount:
-    available = sum(kind.available for kind in offers)
-    if gpu.mediation.types:
-        total = existing + available
-        return Amount("pci", min(total, limit or total))
-
-    # Every free VF offers one, however little memory the card has left.
-    known = [n for n in (offers[0].max_instances or _fit_by_size(gpu, offers[0]), limit) if n]
-    if not known:
+    """Every free VF offers one, however little memory the card has left."""
+    kind, next_one = offers[0], int(any(each.available for each in offers))
+    fit = _how_many_fit(gpu, kind) or limit
+    # The card's own limit is reached only if it was cut into MIG instances of this one size.
+    is_vague = fit is None or (limit is None and _MIG_BACKED.search(kind.name))
+    if is_vague:
         notes.append(
-            f"GPU {gpu.address} does not say how many {offers[0].id} fit, "
+            f"GPU {gpu.address} does not say how many {kind.id} fit, "
             "so one more is offered at a time; set max_instances in [[gpu]]"
         )
-        return Amount("pci", existing + min(available, 1))
-    total = min(*known, len(vfs))
-    # While vGPUs of another size exist, none of this size can be made.
-    return Amount("pci", total, withheld=0 if available else max(0, total - existing))
+    if fit is None:
+        return Amount("pci", len(live) + next_one)
+    used = None if is_vague else _share_in_use(gpu, vfs, live, {kind.id: fit})
+    more = max(0, math.floor((1 - used) * fit)) if next_one and used is not None else next_one
+    usable = min(len(live) + more, len(vfs), limit or len(vfs))
+    total = max(usable, min(fit, len(vfs), limit or fit))
+    return Amount("pci", total, withheld=total - usable)
 
 
-def _fit_by_size(gpu: Function, kind: SliceType) -> int | None:
+def _share_in_use(
+    gpu: Function, vfs: Sequence[Function], live: list[str], known: dict[str, int]
+) -> Fraction | None:
+    """How much of the card its vGPUs take. None if the size of one is unknown."""
+    sizes = {kind.id: _how_many_fit(gpu, kind) for vf in vfs for kind in vf.mediation.types} | known
+    used = Fraction()
+    for kind in live:
+        if not (fit := sizes.get(kind)):
+            return None
+        used += Fraction(1, fit)
+    return used
+
+
+def _how_many_fit(gpu: Function, kind: SliceType) -> int | None:
     """NVIDIA names a type after its gigabytes: four of `A2-4Q` fill a 16 GB card."""
     size = re.search(r"\w-([1-9][0-9]*)[ABCQ]$", kind.name)
     memory = FRAMEBUFFER_GB.get(model_name(gpu))
-    return memory // int(size[1]) if memory and size else None
+    return kind.max_instances or (memory // int(size[1]) if memory and size else 0) or None

@@ -105,6 +105,36 @@ def test_vgpus_on_vfs_are_bounded_by_the_card_and_by_other_sizes_in_use(host):
     assert vgpus('vgpu_type = "nvidia-99"') == (1, 1)
 
 
+def vgpu_room(host, settings):
+    found = scan(host, f'[[gpu]]\nmatch = "{GPU}"\n{settings}')
+    held = provider(found, f"gpu-{GPU}").inventories["VGPU"]
+    return held.total - held.reserved
+
+
+@pytest.mark.parametrize(
+    ("live", "wanted", "guests"),
+    [(["8"], "2", 1 + 4), (["2", "2", "2"], "8", 3 + 1), (["8", "2"], "2", 2 + 3), (["x"], "2", 2)],
+)
+def test_a_card_that_mixes_sizes_offers_only_what_its_memory_has_left(host, live, wanted, guests):
+    vfs = host.gpu(GPU, ids="10de:25b6", vfs=16)
+    for vf in vfs:
+        for size in (2, 8):
+            host.mdev_type(vf, f"nvidia-{size}", int(vf in vfs[3:]), name=f"NVIDIA A2-{size}Q")
+    for vf, size, uuid in zip(vfs, live, MDEVS, strict=False):
+        host.mdev(vf, f"nvidia-{size}", uuid)
+    assert vgpu_room(host, f'vgpu_type = "{wanted}"') == guests
+
+
+def test_mig_backed_vgpus_are_offered_one_at_a_time_unless_their_number_is_given(host):
+    vfs = host.gpu(GPU, vfs=16)
+    for vf in vfs:
+        host.mdev_type(vf, "nvidia-474", int(vf != vfs[0]), name="GRID A100-1-5C", max_instance=7)
+    host.mdev(vfs[0], "nvidia-474", MDEVS[0])
+    assert vgpu_room(host, "") == 2
+    assert "set max_instances" in scan(host).tree.notes[0]
+    assert vgpu_room(host, "max_instances = 3") == 3
+
+
 @pytest.mark.parametrize(
     ("ids", "row"),
     [
