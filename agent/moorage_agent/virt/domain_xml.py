@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
@@ -131,19 +131,32 @@ def _memory(root: Element, host: HostContext) -> tuple[MemoryRange, ...]:
         for position, cell in enumerate(root.iterfind("cpu/numa/cell"))
     }
     if not cells:
-        return (_range(root, 0, _size(_required(root, "memory")), host),)
+        return _ranges(root, 0, _size(_required(root, "memory")), host)
     for module in root.iterfind("devices/memory"):
         if module.get("model") in ("dimm", "virtio-mem"):
             cell = int(module.findtext("target/node") or min(cells))
             cells[cell] = cells.get(cell, 0) + _size(_required(module, "target/size"))
-    return tuple(_range(root, cell, kib, host) for cell, kib in sorted(cells.items()) if kib)
+    sized = ((cell, kib) for cell, kib in sorted(cells.items()) if kib)
+    return tuple(each for cell, kib in sized for each in _ranges(root, cell, kib, host))
 
 
-def _range(root: Element, cell: int, kib: int, host: HostContext) -> MemoryRange:
+def _ranges(root: Element, cell: int, kib: int, host: HostContext) -> tuple[MemoryRange, ...]:
     binding = root.find(f"numatune/memnode[@cellid='{cell}']")
     if binding is None:
         binding = root.find("numatune/memory")
-    return MemoryRange(-(-kib // 1024), _page_size(root, cell, host), _cpuset(binding, "nodeset"))
+    whole = MemoryRange(-(-kib // 1024), _page_size(root, cell, host), _cpuset(binding, "nodeset"))
+    if binding is not None and binding.get("mode") == "interleave" and whole.nodes and kib > 0:
+        return tuple(_interleaved(whole))
+    return (whole,)
+
+
+def _interleaved(whole: MemoryRange) -> Iterator[MemoryRange]:
+    """The kernel deals the pages out to the nodes in turn."""
+    page_mb = max(1, (whole.page_size_kib or 0) // 1024)
+    each, extra = divmod(-(-whole.size_mb // page_mb), len(whole.nodes))
+    for position, node in enumerate(whole.nodes):
+        if pages := each + (position < extra):
+            yield MemoryRange(pages * page_mb, whole.page_size_kib, (node,))
 
 
 def _page_size(root: Element, cell: int, host: HostContext) -> int | None:

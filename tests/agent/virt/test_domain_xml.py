@@ -52,6 +52,15 @@ def test_each_guest_cell_has_its_own_pages_and_binding():
     )
 
 
+def test_interleaved_memory_is_on_each_of_its_nodes_in_whole_pages():
+    interleaved = "<numatune><memory mode='interleave' nodeset='0-1,4'/></numatune>"
+    pages = "<memoryBacking><hugepages><page size='1' unit='G'/></hugepages></memoryBacking>"
+    for backing, sizes in ("", [1366, 1365, 1365]), (pages, [2048, 1024, 1024]):
+        memory = parse(interleaved + backing)[0].memory
+        assert [each.size_mb for each in memory] == sizes
+        assert [each.nodes for each in memory] == [(0,), (1,), (4,)]
+
+
 def test_hugepages_of_no_size_are_the_hosts_default():
     domain, _ = parse("<memoryBacking><hugepages/></memoryBacking>")
     assert domain.memory == (MemoryRange(4096, 2048),)
