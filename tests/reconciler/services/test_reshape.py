@@ -44,6 +44,16 @@ async def test_flat_to_numa_and_back_in_one_commit_each(site):
     assert [len(entry.plan.consumers) for entry in await site.journal()] == [3, 3]
 
 
+async def test_guests_bound_to_a_socket_get_its_nodes_before_larger_ones_that_can_go_anywhere(site):
+    agent = await site.join("h", host_tree("flat", nodes=4))
+    for name, vcpus in ("a", 8), ("b", 8), ("socket", 4):
+        await site.claim(name, {"h": {"VCPU": vcpus, "MEMORY_MB": 2048}})
+    agent.start(domain("socket", 4, pinning=(tuple(range(16)),) * 4, nodes=[0, 1]))
+    await site.report(agent, host_tree(nodes=4))
+    assert site.held("socket").keys() <= {"h-numa0", "h-numa1"}
+    assert all(site.provider(f"h-numa{n}").free("VCPU") >= 0 for n in range(4))
+
+
 async def test_operators_edits_survive_until_the_configuration_changes_them(site):
     agent = await site.join("h", host_tree("flat"))
     await site.edit("h", "VCPU", allocation_ratio=2.5, reserved=7, total=99)

@@ -46,6 +46,11 @@ class _Mover:
         return Counter({(among[0], name): n for (name, among), n in wants if len(among) == 1})
 
     @property
+    def choice(self) -> int:
+        """The fewest providers that any of its demands can go to."""
+        return min((len(among) for _, among in self.demands), default=0)
+
+    @property
     def size(self) -> list[int]:
         return [amount for _, amount in sorted(self.demands.items(), reverse=True)]
 
@@ -63,7 +68,7 @@ def move_allocations(
     for mover in movers:
         room.give_back(mover.lifted)
         room.take(mover.bound)  # So that nothing that could float takes a pinned guest's room.
-    movers.sort(key=lambda each: (bool(each.bound), each.size, each.consumer.uuid), reverse=True)
+    movers.sort(key=lambda each: (-each.choice, each.size, each.consumer.uuid), reverse=True)
     for mover in movers:
         room.give_back(mover.bound)
         settled = {pair: n for pair, n in mover.lifted.items() if pair not in moves.displaced}
