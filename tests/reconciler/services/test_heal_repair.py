@@ -141,6 +141,29 @@ async def test_one_device_in_two_domains_names_both(lab):
     assert {each["consumer"] for each in shared} == {uuid_of("a"), uuid_of("b")}
 
 
+async def test_a_card_in_one_domain_and_its_vf_in_another_names_both(lab):
+    vf, other = vf_address(PF, 0), vf_address(PF, 1)
+    lab.h1.start(domain("card", pci_devices=(PF,)), domain("vf", pci_devices=(vf,)))
+    lab.h2.start(domain("a", pci_devices=(vf,)), domain("b", pci_devices=(other,)))
+    await lab.scan()
+    shared = [f for f in (await lab.heal())["findings"] if f["kind"] == "shared_device"]
+    assert sorted(each["guest"] for each in shared) == ["card", "vf"]
+
+
+@pytest.mark.parametrize(
+    ("claimed", "fields", "sentence"),
+    [
+        (small("h1", VCPU=1), {}, "uses VCPU 2 of h1-numa0, but holds VCPU 1 of h1-numa0"),
+        (small("h1"), {"disk_gb": 7}, "uses DISK_GB 7 of h1, which it does not hold"),
+        (small("h1") | {"h1": {"DISK_GB": 7}}, {}, "holds DISK_GB 7 of h1, which it does not use"),
+    ],
+)
+async def test_a_finding_says_what_differs(lab, claimed, fields, sentence):
+    await lab.claim("vm", claimed)
+    await lab.scan(lab.h1.start(domain("vm", **fields)))
+    assert (await lab.heal())["findings"][0]["reason"] == f"vm is running on h1 and {sentence}"
+
+
 async def test_a_vanished_device_names_its_guest_and_keeps_its_allocation(lab):
     await lab.scan(lab.h1.start(domain("vm", pci_devices=(GPU,))))
     await lab.heal()

@@ -215,7 +215,7 @@ def _diagnosis(
         return guest.finding("wrong_host", reason), "move"
     held = {r for r in guest.claim.allocations if (r.provider, r.resource_class) in fit.judged}
     uses, holds = set(fit.allocations) - held, held - set(fit.allocations)
-    reason = f"{where} and uses {_rows(uses, situation)}, where it holds {_rows(holds, situation)}"
+    reason = f"{where} and {_difference(_rows(uses, situation), _rows(holds, situation))}"
     classes = {row.resource_class for row in uses | holds}
     sized = {name for name in classes if is_compute(name) or name == DISK_GB}
     if not held:
@@ -248,4 +248,10 @@ def _rows(rows: set[Allocation], situation: Situation) -> str:
         f"{row.resource_class} {row.amount} of {provider_name(row.provider, situation.provider)}"
         for row in rows
     )
-    return ", ".join(sorted(described)) or "none of that"
+    return ", ".join(sorted(described))
+
+
+def _difference(uses: str, holds: str) -> str:
+    if not uses:
+        return f"holds {holds}, which it does not use"
+    return f"uses {uses}, " + (f"but holds {holds}" if holds else "which it does not hold")

@@ -73,11 +73,18 @@ def shared_devices(host: Host, seen: HostEvidence, situation: Situation) -> Iter
         if domain.state != "shutoff" or not left_behind:
             for device in (*domain.pci_devices, *domain.mdevs):
                 users.setdefault(device, {})[domain.uuid] = domain.name
+    shared = {f"device {device}": guests for device, guests in users.items()}
+    for card in host.tree.providers if len(users) > 1 else ():
+        if card.address and (whole := users.get(card.address)):
+            # Whoever holds a card holds its VFs, its vGPUs and its IOMMU group.
+            parts = [users[each] for each in (*card.functions, *card.mdevs) if each in users]
+            everyone = whole | {uuid: name for part in parts for uuid, name in part.items()}
+            if len(everyone) > len(whole):
+                shared[f"device {card.address}, or a part of it,"] = everyone
     hosts = {host.id: host.name}
-    for device, guests in users.items():
+    for what, guests in shared.items():
         if len(guests) > 1:
-            everyone = " and ".join(guests.values())
-            reason = f"device {device} of {host.name} is in the domains {everyone}"
+            reason = f"{what} is in the domains {' and '.join(guests.values())} on {host.name}"
             for uuid, name in guests.items():
                 yield Finding("shared_device", reason, uuid, hosts=hosts, guest=name)
 
