@@ -58,6 +58,8 @@ class Host(Record, frozen=True):
     topology: Topology = Topology()
     """In effect: the agent's, but for `overrides`."""
     overrides: Topology = Topology()
+    may_hold: frozenset[str] | None = None
+    """While it does not list its domains: the only guests that can be there. None is any."""
 
     def lost_classes(self, uuid: str) -> Collection[str]:
         """What this provider no longer has, though it is still allocated."""

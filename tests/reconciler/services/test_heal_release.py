@@ -146,6 +146,48 @@ async def test_after_a_restart_an_old_claim_waits_for_every_host():
         assert outline(await lab.heal(grace=None)) == [("orphaned", "release")]
 
 
+async def test_a_host_that_dies_long_after_a_guest_went_does_not_keep_its_claim(lab):
+    await lab.claim("vm", small("h1"))
+    await lab.wait(30)
+    await lab.wait(30, lab.h1)
+    assert ("orphaned", "release") in outline(await lab.heal(grace=None))
+
+
+async def test_a_restart_remembers_which_guests_a_dead_host_may_have():
+    store, clock = MemoryStore(), ManualClock()
+    names = "moved", "migrating", "deleted later"
+    async with open_lab(store, clock) as lab:
+        for name in names:
+            await lab.claim(name, small("h1"))
+        await lab.scan(lab.h1.start(*map(domain, names), domain("migrating", migration="outgoing")))
+        del lab.h1.domains[uuid_of("moved")]
+        await lab.wait(30, lab.h1)
+        await lab.periodic_run()
+        commits = lab.parts.ledger.commits
+        await lab.periodic_run()
+        assert lab.parts.ledger.commits == commits
+    async with open_lab(store, clock, scan=False) as lab:
+        await lab.wait(12, lab.h1)
+        await lab.periodic_run()
+        assert [bool(lab.held(name)) for name in names] == [True, True, False]
+
+
+@pytest.mark.parametrize(("minutes_dark", "returns"), [(5, False), (30, True)])
+async def test_a_host_that_guests_could_still_reach_keeps_them_over_a_restart(
+    minutes_dark, returns
+):
+    store, clock = MemoryStore(), ManualClock()
+    async with open_lab(store, clock) as lab:
+        await lab.claim("vm", small("h1"))
+        await lab.wait(minutes_dark, lab.h1.start(domain("vm")))
+        await lab.periodic_run()
+        if returns:
+            await lab.scan(lab.h2)
+    async with open_lab(store, clock, scan=False) as lab:
+        await lab.wait(30, lab.h1)
+        assert "may have moved to h2" in (await lab.heal(grace=None))["findings"][0]["reason"]
+
+
 async def test_above_the_cap_nothing_is_released_but_other_repairs_go_on(lab):
     for number in range(6):
         await lab.claim(f"gone{number}", {"h1-numa0": {"VCPU": 1}})

@@ -1,6 +1,6 @@
 """What a heal run knows, and the part of it that concerns one guest."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -46,6 +46,8 @@ class DarkHost(NamedTuple):
 
     since: float
     name: str
+    id: str
+    may_hold: frozenset[str] | None
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ class Situation:
     now: float
     host_ids: Mapping[str, str]
     """By root provider."""
-    last_to_go_dark: DarkHost | None
+    dark_hosts: Sequence[DarkHost]
+    """The last to go dark first."""
 
     def provider(self, uuid: str) -> Provider | None:
         return self.fleet.get(PROVIDERS, uuid)

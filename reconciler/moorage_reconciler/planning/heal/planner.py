@@ -46,6 +46,8 @@ class HealPlan:
     findings: list[Finding] = field(default_factory=list)
     """About guests. Those with a repair come first, in the order to make them."""
     consumers: int = 0
+    unsettled: Sequence[str] = ()
+    """The guests that were not plainly right."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -62,6 +64,7 @@ def plan_heal(
     situation = yield from _situation(fleet, evidence, memory, policy, now)
     plan = HealPlan(situation, scope, _hosts_in(scope, situation))
     suspects, plan.consumers = yield from _suspects(plan, progress)
+    plan.unsettled = suspects
     found: list[Finding] = []
     for done, uuid in enumerate(suspects, plan.consumers - len(suspects)):
         if finding := judge_with_brakes(uuid, situation):
@@ -135,12 +138,11 @@ def _situation(
         host_ids[host.root] = host.id
         seen = evidence.get(host.id)
         if seen is None or seen.is_dark(now):
-            dark.append(
-                DarkHost(max(seen.listed_after if seen else 0.0, memory.started_at), host.name)
-            )
+            since = max(seen.listed_after if seen else 0.0, memory.started_at)
+            dark.append(DarkHost(since, host.name, host.id, host.may_hold))
         if count % _CHEAP_RECORDS_PER_STEP == 0:
             yield
-    return Situation(fleet, evidence, memory, policy, now, host_ids, max(dark, default=None))
+    return Situation(fleet, evidence, memory, policy, now, host_ids, sorted(dark, reverse=True))
 
 
 def _hosts_in(scope: Scope, situation: Situation) -> list[Host]:

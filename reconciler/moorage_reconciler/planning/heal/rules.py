@@ -3,12 +3,14 @@
 Callers reach a rule through this module, so that the simulation can take it away.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from moorage_common.durations import format_duration
 from moorage_reconciler.model.consumer import Allocation, totals
 from moorage_reconciler.planning.builds import why_in_flight
-from moorage_reconciler.planning.heal.case import Guest, Site, Situation, names
+from moorage_reconciler.planning.heal.case import DarkHost, Guest, Site, Situation, names
 
 SCANS_TO_PROVE_ABSENCE = 2
 
@@ -32,7 +34,7 @@ def why_keep(guest: Guest, sites: Sequence[Site], situation: Situation) -> str |
     for site in sites:
         if why := why_unheard(site) or why_absence_unproven(guest, site):
             return why
-    return why_in_grace(guest, sites, situation) or why_maybe_on_dark_host(guest, situation)
+    return why_in_grace(guest, sites, situation) or why_maybe_on_dark_host(guest, sites, situation)
 
 
 def why_unheard(site: Site) -> str | None:
@@ -71,20 +73,30 @@ def why_in_grace(guest: Guest, sites: Sequence[Site], situation: Situation) -> s
     return None
 
 
-def why_maybe_on_dark_host(guest: Guest, situation: Situation) -> str | None:
-    """It may have migrated to a host that fell out of touch at about that time, or later."""
-    if not (situation.policy.grace and situation.last_to_go_dark):
+def why_maybe_on_dark_host(guest: Guest, sites: Sequence[Site], situation: Situation) -> str | None:
+    grace = situation.policy.grace
+    host = next(dark_destinations(guest, sites, situation.dark_hosts, grace), None)
+    if host is None or not grace:
         return None
-    since, name = situation.last_to_go_dark
-    if since < _last_accounted_for(guest) - situation.policy.grace:
-        return None
-    lapse = "has stopped listing its domains"
-    if since <= situation.memory.started_at:
+    name, lapse = host.name, "has stopped listing its domains"
+    if host.since <= situation.memory.started_at:
         lapse = "has not listed its domains since the reconciler started"
     return (
         f"it may have moved to {name}, which {lapse}; bring that host back, run `moorage hosts "
         f"retire {name}` if it is gone, or heal with --grace 0s if the guest is gone"
     )
+
+
+def dark_destinations(
+    guest: Guest, sites: Sequence[Site], hosts: Sequence[DarkHost], grace: float
+) -> Iterator[DarkHost]:
+    """The hosts that fell out of touch at about the time that the guest went from these sites."""
+    earliest, latest = _last_accounted_for(guest) - grace, math.inf
+    if sites and not any(site.is_defined or why_unheard(site) for site in sites):
+        latest = _absent_since(guest, sites) + grace
+    for host in takewhile(lambda each: each.since >= earliest, hosts):
+        if host.since <= latest and (host.may_hold is None or guest.uuid in host.may_hold):
+            yield host
 
 
 def _absent_since(guest: Guest, sites: Sequence[Site]) -> float:

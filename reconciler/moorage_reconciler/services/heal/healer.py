@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 import structlog
+from msgspec.structs import replace
 
 from moorage_common.durations import parse_duration
 from moorage_common.validation import did_you_mean
@@ -13,13 +14,14 @@ from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.plans import apply_plan
 from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.errors import Invalid, NotFound, Stale
-from moorage_reconciler.model.evidence import Evidence, remember
+from moorage_reconciler.model.evidence import Evidence, HostEvidence, remember
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_NAME
 from moorage_reconciler.model.journal import JOURNAL
 from moorage_reconciler.model.table import Changes
 from moorage_reconciler.planning.findings import Finding
 from moorage_reconciler.planning.findings_report import report
 from moorage_reconciler.planning.heal.case import KINDS, HealPolicy, Memory, Situation
+from moorage_reconciler.planning.heal.dark import narrow_suspects
 from moorage_reconciler.planning.heal.planner import (
     HealPlan,
     Scope,
@@ -89,6 +91,8 @@ class Healer:
                     findings = await self._repair(plan, run, who)
                     fleet = ledger.fleet.snapshot()
                 notes = [*notes, *_what_next(findings, run, request)]
+            if request.apply and request.grace_seconds is None and scope == Scope():
+                await self._note_suspects(plan, runs)
             findings = findings + await runs.think(host_findings(plan, fleet))
             return await runs.think(
                 report(
@@ -114,6 +118,19 @@ class Healer:
         # A run is kept whole, however large, so that it can be undone.
         await Journal(self._ledger).trim(max(self._config().journal_entries, len(repairs)))
         return written + [finding for finding in plan.findings if not finding.plan]
+
+    async def _note_suspects(self, plan: HealPlan, runs: Runs) -> None:
+        then = plan.situation.evidence
+
+        def write(draft: Draft) -> None:
+            for host_id, suspects in changed.items():
+                host = draft.get(HOSTS, host_id)
+                before, now = (each.get(host_id, HostEvidence()) for each in (then, self._evidence))
+                if host and now.listed_after == before.listed_after:
+                    draft.put(HOSTS, replace(host, may_hold=suspects))
+
+        if changed := await runs.think(narrow_suspects(plan.situation, plan.unsettled)):
+            await self._ledger.write(write)
 
     def _write(self, draft: Draft, finding: Finding, run: str, who: str) -> Finding:
         """Whatever has to commit together with a repair, such as an adoption, goes here."""

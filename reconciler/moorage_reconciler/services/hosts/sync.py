@@ -231,6 +231,8 @@ def _reshape(
     host = replace(
         reshape.host, tree_digest=report.tree_digest, machine=agent.machine or old.machine
     )
+    if "domains" not in report.incomplete:
+        host = replace(host, may_hold=None)  # Guests can move there again.
     if known is None:
         apply_plan(draft, reshape.plan, observed=True)  # A first tree has no history to tell.
         draft.put(HOSTS, host)
