@@ -15,7 +15,7 @@ class FaultCode(StrEnum):
     NO_VALID_HOST = "NO_VALID_HOST"
     BUILD_FAILED = "BUILD_FAILED"
     HOST_LOST = "HOST_LOST"
-    """Its host fell silent after it was allowed to start the guest, so the guest may be running."""
+    """Its host fell silent, and may have started the guest."""
     RESERVATION_EXPIRED = "RESERVATION_EXPIRED"
     GUEST_GONE = "GUEST_GONE"
 

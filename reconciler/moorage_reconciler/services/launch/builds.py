@@ -28,6 +28,7 @@ from moorage_reconciler.planning.builds import order_of
 from moorage_reconciler.services.launch import book
 from moorage_reconciler.services.launch.context import LaunchContext
 from moorage_reconciler.services.launch.deletion import finish_deletion
+from moorage_reconciler.services.launch.inheritance import in_doubt
 from moorage_reconciler.services.launch.scheduler import Scheduler
 
 STEPS: tuple[Step, ...] = get_args(Step)
@@ -97,18 +98,26 @@ class BuildService:
         else:
             instance = _reach(draft, instance, progress.step) if progress.step else instance
             if progress.state == "ready" and not build.may_start:
-                if self._may_start(draft, instance, build):
-                    draft.put(BUILDS, replace(build, may_start=True))
-                else:
-                    self.asking_to_start[build.key] = progress
+                self._ask_to_start(draft, instance, build, progress)
 
-    def _may_start(self, draft: Draft, instance: Instance, build: Build) -> bool:
-        """A restored database may have forgotten that another host was allowed to start it."""
-        context = self._context
-        if any(host != build.host for host in context.runs_on(instance.id, or_paused=True)):
-            return False
-        inherited = instance.created_at < context.started_at
-        return not inherited or context.has_heard_every_builder(draft, draft.now)
+    def _ask_to_start(
+        self, draft: Draft, instance: Instance, build: Build, progress: Progress
+    ) -> None:
+        """A restored database may have forgotten that another host was allowed to start it.
+
+        This host still has the attempt, so it never failed it. One dead host anywhere must not end
+        every such build, so past `agent_wait` only those that would have come next are insisted on.
+        """
+        context, inheritance = self._context, self._context.inheritance
+        has_copy = any(host != build.host for host in context.runs_on(instance.id, or_paused=True))
+        if has_copy or (
+            inheritance.is_in_doubt(draft, instance) and context.awaits_agents(draft.now)
+        ):
+            self.asking_to_start[build.key] = progress
+        elif next_in_line := inheritance.may_run_on(draft, instance, instance.alternates):
+            book.fail(draft, instance, in_doubt(draft, next_in_line))
+        else:
+            draft.put(BUILDS, replace(build, may_start=True))
 
     def _failed(self, draft: Draft, instance: Instance, build: Build, failure: Failure) -> None:
         draft.delete(BUILDS, build.key)

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from moorage_common.durations import parse_duration
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.evidence import Evidence
-from moorage_reconciler.model.fleet import FleetView
-from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.services.launch.config import LaunchConfig
+from moorage_reconciler.services.launch.inheritance import Inheritance
 
 
 class LaunchContext:
@@ -18,6 +17,7 @@ class LaunchContext:
         self.evidence = evidence
         self.config = config
         self.started_at = ledger.clock()
+        self.inheritance = Inheritance(ledger.fleet, evidence)
 
     def awaits_agents(self, now: float) -> bool:
         """Just after a start, a host that has not reported may only be about to."""
@@ -35,7 +35,3 @@ class LaunchContext:
             for host in self.evidence.hosts_listing(instance_id)
             if (domain := self.evidence[host].domains.get(instance_id)) and domain.state not in idle
         ]
-
-    def has_heard_every_builder(self, fleet: FleetView, now: float) -> bool:
-        builders = (host.id for host in fleet.all(HOSTS) if host.tree.launches)
-        return not self.awaits_agents(now) or all(each in self.evidence for each in builders)

@@ -112,7 +112,8 @@ class Course:
 
         def give_up(draft: Draft) -> None:
             book.record(draft, instance, instance.step or "networking", "error", why)
-            if build and not build.may_start:
+            unheard = self._context.inheritance.may_run_on(draft, instance)
+            if build and not build.may_start and build.host not in unheard:
                 self._scheduler.move_on(draft, instance, fault)
             elif retired:
                 book.fail(draft, instance, fault)

@@ -38,6 +38,7 @@ from moorage_reconciler.planning.schedule.selection import (
 )
 from moorage_reconciler.services.launch import book
 from moorage_reconciler.services.launch.context import LaunchContext
+from moorage_reconciler.services.launch.inheritance import in_doubt
 
 _MOST_IN_A_ROUND = 256
 _RETRY_SECONDS = 1.0
@@ -100,6 +101,8 @@ class Scheduler:
         book.save(draft, instance)
         if instance.group:
             return  # Its group may have grown since, so every host is weighed again.
+        if self._context.inheritance.is_in_doubt(draft, instance):
+            return  # After another restart, a new attempt would pass for the original one.
         selection = Selection(draft, self._context.evidence, instance, draft.now)
         for position, host_id in enumerate(instance.alternates):
             host = draft.get(HOSTS, host_id)
@@ -142,6 +145,12 @@ class Scheduler:
         if self._context.runs_on(id):  # The database was restored from before its launch.
             return _Outcome.WAITING
         needs = needs_of(instance.request, built=instance.launcher == "moorage")
+        if self._context.inheritance.is_in_doubt(draft, instance):
+            if self._context.awaits_agents(draft.now):
+                return _Outcome.WAITING
+            unheard = self._context.inheritance.may_run_on(draft, instance)
+            book.fail(draft, instance, in_doubt(draft, unheard))
+            return _Outcome.REFUSED
         ordinary = not (instance.group or instance.tried)
         if needs in blocked and (ordinary or blocked[needs] is _Outcome.UNSTUDIED):
             return blocked[needs]

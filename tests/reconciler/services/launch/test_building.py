@@ -322,11 +322,83 @@ async def test_a_paused_copy_keeps_a_second_from_starting(site):
     id = await restored_to_before_scheduling(site)
     first = site.hosts["h1"]
     first.domains[id] = replace(first.domains[id], state="paused")
+    (await site.http.patch("/v1/hosts/h1", json={"disabled": True})).raise_for_status()
     await site.hosts["h2"].sync(site.http)
-    await site.until(id, lambda view: view.get("host") == "h2")
     await first.sync(site.http)
+    await site.until(id, lambda view: view.get("host") == "h2")
     await advance(site, "h2", 5)
     assert copies(site, id) == ["h1"]
+
+
+@pytest.mark.parametrize("restarts", [1, 2])
+async def test_a_restored_request_is_not_built_while_its_guest_may_run_unheard(site, restarts):
+    id = await restored_to_before_scheduling(site)
+    for _ in range(restarts - 1):
+        await site.hosts["h2"].sync(site.http)
+        await site.create()  # The scheduler has had its turn.
+        await site.restart()
+    site.clock.advance(SILENCE)
+    await site.hosts["h2"].sync(site.http)
+    view = await site.until(id, lambda view: "host" in view or view["fault"])
+    await site.build("h2")
+    assert copies(site, id) == ["h1"]
+    assert "not started again" in view["fault"]["message"] and "h1" in view["fault"]["detail"]
+    assert "h1" not in str(await site.show(id, TENANT))
+    await site.heal()
+    assert (await site.until(id, lambda view: view["status"] == "ACTIVE"))["host"] == "h1"
+
+
+async def test_a_restored_build_stays_with_its_unheard_host(site):
+    id = (await site.create())["id"]
+    backup = dict(site.store.records)
+    await site.build()
+    await site.restart(backup)
+    site.clock.advance(SILENCE)
+    await site.hosts["h2"].sync(site.http)
+    await site.show(id)
+    await site.build("h2")
+    assert copies(site, id) == ["h1"]
+    assert (await site.show(id))["fault"]["code"] == "HOST_LOST" and id in site.claims
+    await site.build()
+    assert (await site.show(id))["status"] == "ACTIVE"
+
+
+@pytest.mark.parametrize("first_host", ["failed", "fell silent"])
+async def test_a_restored_build_is_not_started_while_its_alternate_is_unheard(site, first_host):
+    await site.host("h3")
+    id = (await site.create())["id"]
+    await advance(site, "h1", 1)
+    backup = dict(site.store.records)
+    if first_host == "failed":
+        site.hosts["h1"].failure = BROKEN
+        await advance(site, "h1", 1)
+    else:
+        site.clock.advance(SILENCE)
+        await site.build("h2")
+    await site.until(id, lambda view: view.get("host") == "h2")
+    await site.build("h2")
+    await site.restart(backup)
+    await advance(site, "h3", 1)
+    await advance(site, "h1", 2)
+    site.clock.advance(100)
+    await site.build("h1", "h3")
+    await site.until(id, lambda view: view["status"] != "BUILD")
+    await site.build("h1", "h3")
+    assert copies(site, id) == ["h2"]
+    await assert_nothing_left(site)
+
+
+@pytest.mark.parametrize("disabled", [False, True])
+async def test_a_host_that_was_already_dead_ends_no_build_at_a_restart(site, disabled):
+    site.clock.advance(SILENCE)
+    await site.hosts["h1"].sync(site.http)
+    (await site.http.patch("/v1/hosts/h2", json={"disabled": disabled})).raise_for_status()
+    id = (await site.create())["id"]
+    await site.restart()
+    await advance(site, "h1", 1)
+    site.clock.advance(0 if disabled else 100)
+    await site.build("h1")
+    assert (await site.show(id))["status"] == "ACTIVE"
 
 
 async def test_a_guest_adopted_after_the_database_was_lost_is_destroyed_by_a_delete(site):
