@@ -9,7 +9,7 @@ from moorage_agent.gaps import Unreadable
 from moorage_agent.launch import slices, storage
 from moorage_agent.launch.attachments import check_networks, find_volume
 from moorage_agent.launch.attempt import Attempt
-from moorage_agent.launch.definition import Disks, choose_platform, domain_xml
+from moorage_agent.launch.definition import Disks, domain_xml
 from moorage_agent.launch.failures import BuildFailure, Interrupted, NotAnywhere, NotHere
 from moorage_agent.launch.records import Slice
 from moorage_agent.launch.storage import CONSOLE, DISK, GB, STARTED, Base
@@ -18,6 +18,8 @@ from moorage_agent.virt.control import VirtError
 from moorage_common.wire.builds import GuestSpec, Order, Step
 
 _STEPS: tuple[Step, ...] = get_args(Step)
+_SMALLEST_DISK = 1024**2
+"""The BIOS cannot boot from a disk that is smaller than one cylinder."""
 _FAILED: dict[Step, str] = {
     "networking": "the host could not prepare the guest",
     "block_device_mapping": "the host could not prepare the disks",
@@ -58,6 +60,7 @@ class Build:
         self._begin("networking")
         if self._is_defined():
             return
+        platform = self._site.platform()  # Before a download that would be in vain.
         slices.remove(self._site.settings.sysfs, attempt.record.attempt, self._earlier_slices())
         attempt.record, holdings = self._site.claim(attempt.record, guest)
         networks = in_background("networks", lambda: check_networks(self._control, guest.networks))
@@ -78,8 +81,6 @@ class Build:
         self._begin("spawning")
         claim = attempt.record.claim
         assert claim is not None
-        wanted = self._site.settings.config.launch.virt_type
-        platform = choose_platform(self._control.capabilities(), wanted)
         slices.create(self._site.settings.sysfs, claim.slices)
         storage.make_file(attempt.directory / CONSOLE)
         xml = domain_xml(attempt.record, claim, guest, Disks(bool(size), base, volumes), platform)
@@ -109,7 +110,7 @@ class Build:
                 f"the image needs a disk of {-(-needed // GB)} GB, "
                 f"and the flavor has {self._guest.disk_gb} GB"
             )
-        return size or needed
+        return size or (max(needed, _SMALLEST_DISK) if base else 0)
 
     def _start(self) -> None:
         """Always by way of a pause, so that a domain found running is known to have been ready."""

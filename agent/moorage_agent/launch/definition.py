@@ -16,6 +16,10 @@ from moorage_agent.launch.storage import CONSOLE, DISK, Base
 from moorage_agent.virt import marks
 from moorage_common.wire.builds import GuestSpec, NetworkSpec
 
+NO_KVM = (
+    "libvirt offers no KVM: check that /dev/kvm exists, that QEMU's user can open it, and that "
+    "virtualisation is enabled in the firmware"
+)
 _MACHINES = {"x86_64": "q35", "aarch64": "virt"}
 
 
@@ -43,8 +47,8 @@ def choose_platform(capabilities: str, wanted: str) -> Platform:
     for virt_type in ("kvm", "qemu", "test") if wanted == "auto" else (wanted,):
         if virt_type in offered:
             return Platform(virt_type, architecture)
-    detail = f"launch.virt_type is {wanted}, and libvirt offers {', '.join(offered) or 'no QEMU'}"
-    raise NotHere("the host cannot run guests", detail)
+    cause = NO_KVM if "qemu" in offered else f"libvirt offers {', '.join(offered) or 'no QEMU'}"
+    raise NotHere("the host cannot run guests", f"launch.virt_type is {wanted}, and {cause}")
 
 
 def domain_xml(record: Record, claim: Claim, guest: GuestSpec, disks: Disks, on: Platform) -> str:

@@ -20,6 +20,7 @@ _CORRUPT, _DATA_FILE = 1 << 1, 1 << 2
 _KNOWN_FEATURES = 0b11111
 _DATA_FILE_EXTENSION = 0x44415441
 _LARGEST_CLUSTER = 2 * 1024**2
+_LONGEST_BACKING_NAME = 1023
 
 
 class BadImage(Exception):
@@ -42,6 +43,17 @@ def virtual_size(path: Path, declared: str) -> int:
         return _qcow2_size(head)
     except struct.error:
         raise BadImage("has a qcow2 header that is cut short") from None
+
+
+def backing_file(disk: Path) -> str:
+    """As a qcow2 header names it. Empty if there is none."""
+    with disk.open("rb") as file:
+        head = file.read(20)
+        if len(head) < 20 or not head.startswith(_QCOW2):
+            return ""
+        offset, length = struct.unpack_from(">QI", head, 8)
+        file.seek(min(offset, _LARGEST_CLUSTER))
+        return os.fsdecode(file.read(min(length, _LONGEST_BACKING_NAME))) if offset else ""
 
 
 def _qcow2_size(head: bytes) -> int:

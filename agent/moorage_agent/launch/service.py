@@ -2,10 +2,12 @@
 
 One thread waits for orders and another reports progress, so that neither delays the other. Orders
 are taken only from the first and progress goes only by the second, so each stays in sequence.
+A third watches which guests run, and brings them back after a reboot.
 """
 
 import contextlib
 import fcntl
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +15,7 @@ from pathlib import Path
 
 import structlog
 
+from moorage_agent.launch.reboots import Reboots
 from moorage_agent.launch.records import Records, make_directory
 from moorage_agent.launch.site import Site
 from moorage_agent.launch.storage import launch_directory
@@ -29,6 +32,7 @@ _POLL_SECONDS = 30.0
 _ANSWER_SECONDS = 30.0
 _STOP_SECONDS = 2.0
 _LOOK_SECONDS = 0.2
+_WATCH_SECONDS = 10.0
 _PRUNE_SECONDS = 86400.0
 
 
@@ -60,7 +64,7 @@ def launching(
 
     def serve() -> None:
         with lock:
-            service.serve(site)
+            service.serve(site, directory)
 
     thread = threading.Thread(target=serve, name="launch", daemon=True)
     thread.start()
@@ -92,17 +96,23 @@ class _Service:
         self._stopping.set()
         self.news.set()
 
-    def serve(self, site: Site) -> None:
+    def serve(self, site: Site, directory: Path) -> None:
         workers = Workers(site, self._stopping)
+        watch = functools.partial(self._watch, Reboots(site, workers, directory))
+        watcher = threading.Thread(target=self._repeat, args=[watch, workers], daemon=True)
         if self._wait_until_accepted():
             workers.restore_slices()
             workers.take(())  # Clean-ups that were cut short need no order.
             for exchange in (self._poll, self._report):
                 threading.Thread(target=self._repeat, args=[exchange, workers], daemon=True).start()
+            site.check_platform()
+        watcher.start()
         while not self._stopping.is_set():
             with contextlib.suppress(OSError):
                 site.records.forget_old()
+            site.evict_images()
             self._stopping.wait(_PRUNE_SECONDS)
+        watcher.join()
         workers.join()
         site.control.close()
 
@@ -129,6 +139,13 @@ class _Service:
             except MoorageError:
                 self.news.set()
                 raise
+
+    def _watch(self, reboots: Reboots, client: Client, _workers: Workers) -> None:
+        def ask_leave(instances: tuple[str, ...]) -> tuple[str, ...]:
+            return _send(client, BuildsRequest(self._host_id, rebooted=instances)).may_restart
+
+        reboots.look(ask_leave)
+        self._stopping.wait(_WATCH_SECONDS)
 
     def _repeat(self, exchange: Callable[[Client, Workers], None], workers: Workers) -> None:
         away, refused = Backoff(0.25, 5), Backoff(1, 30)

@@ -4,20 +4,26 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+import structlog
 from msgspec import structs
 
 from moorage_agent.discovery.facts import read_facts
 from moorage_agent.gaps import Gaps
 from moorage_agent.launch.claim import make_claim
+from moorage_agent.launch.definition import NO_KVM, Platform, choose_platform
+from moorage_agent.launch.failures import NotHere
+from moorage_agent.launch.formats import backing_file
 from moorage_agent.launch.holdings import Holdings, read_holdings
 from moorage_agent.launch.records import Record, Records
-from moorage_agent.launch.storage import ImageCache
+from moorage_agent.launch.storage import ImageCache, disks_in
 from moorage_agent.settings import Settings
 from moorage_agent.tree.build import build_tree
-from moorage_agent.virt.control import Control
+from moorage_agent.virt.control import Control, VirtError
 from moorage_agent.virt.domain_xml import HostContext
 from moorage_common.durations import parse_duration
 from moorage_common.wire.builds import GuestSpec
+
+log = structlog.get_logger()
 
 
 class Site:
@@ -33,6 +39,33 @@ class Site:
         self.control = Control(settings.libvirt_uri or "", parse_duration(config.libvirt.timeout))
         self.slots = threading.Semaphore(config.launch.parallel_builds)
         self._claiming = threading.Lock()
+
+    def platform(self) -> Platform:
+        """Asked for each build, since KVM can come and go with its kernel module."""
+        wanted = self.settings.config.launch.virt_type
+        platform = choose_platform(self.control.capabilities(), wanted)
+        if (wanted, platform.virt_type) == ("auto", "qemu"):
+            log.warning("guests run in slow software emulation", cause=NO_KVM)
+        return platform
+
+    def check_platform(self) -> None:
+        """So that the operator hears of it before a tenant does."""
+        try:
+            self.platform()
+        except NotHere as error:
+            log.error("every build on this host will fail", cause=str(error))
+        except VirtError:
+            pass  # The scan reports that.
+
+    def evict_images(self) -> None:
+        try:
+            if cached := self.images.names():
+                # The launch directory may be shared, so other hosts' guests count too.
+                users = [backing_file(disk) for disk in disks_in(self.guests)]
+                users += [xml for _, xml in self.control.definitions()]
+                self.images.evict({name for name in cached if any(name in each for each in users)})
+        except (VirtError, OSError) as error:
+            log.warning("cannot tell which cached images are unused", error=str(error))
 
     def claim(self, record: Record, guest: GuestSpec) -> tuple[Record, Holdings]:
         """Pick the guest's hardware, afresh, and record it before another build can look."""

@@ -2,8 +2,11 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import threading
+import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -27,6 +30,8 @@ GB = 1024**3
 DISK, CONSOLE, STARTED = "disk.qcow2", "console.log", "started"
 
 _QEMU_IMG_SECONDS = 120
+_UNUSED_KEPT_SECONDS = 7 * 86400
+_UNUSED = ".unused"
 
 
 class Base(NamedTuple):
@@ -83,6 +88,12 @@ def make_disk(path: Path, size: int, base: Base | None) -> None:
         os.fsync(file.fileno())
 
 
+def disks_in(guests: Path) -> list[Path]:
+    """Unlike a glob, it raises for a directory that cannot be read."""
+    directories = [each for each in guests.iterdir() if each.is_dir()]
+    return [file for each in directories for file in each.iterdir() if file.name == DISK]
+
+
 class ImageCache:
     """A file gets its checksum as its name only once it is whole, checked and on disk."""
 
@@ -96,6 +107,7 @@ class ImageCache:
         """A partial download lies in `scratch`, and so goes with its attempt."""
         path = self._directory / image.sha256
         with holding(self._locks.setdefault(image.sha256, threading.Semaphore()), check):
+            path.with_suffix(_UNUSED).unlink(missing_ok=True)
             if result_of(in_background("checksum", lambda: self._is_intact(path)), check):
                 return Base(path, image.format, _checked_size(path, image))
             partial = scratch / "image.partial"
@@ -107,6 +119,35 @@ class ImageCache:
             sync_directory(self._directory)
             self._verified[path.name] = _stamp(path)
             return Base(path, image.format, size)
+
+    def names(self) -> list[str]:
+        found = (each.name for each in self._directory.glob("*"))
+        return [name for name in found if re.fullmatch("[0-9a-f]{64}", name)]
+
+    def evict(self, in_use: Collection[str]) -> None:
+        """Mark each of the others, and remove those that have borne the mark for a week.
+
+        A build takes the mark off, which covers it until its disk names the image.
+        """
+        for name in self.names():
+            image, lock = (
+                self._directory / name,
+                self._locks.setdefault(name, threading.Semaphore()),
+            )
+            mark = image.with_suffix(_UNUSED)
+            if not lock.acquire(blocking=False):
+                continue
+            try:
+                if name in in_use:
+                    mark.unlink(missing_ok=True)
+                elif not mark.exists():
+                    mark.touch()
+                elif time.time() - mark.stat().st_mtime > _UNUSED_KEPT_SECONDS:
+                    image.unlink()
+                    mark.unlink()
+                    log.info("removed an image that no guest has used for a week", path=str(image))
+            finally:
+                lock.release()
 
     def _is_intact(self, path: Path) -> bool:
         """Read once for each run of the agent, and again if it has changed."""

@@ -1,7 +1,8 @@
 """One thread for each instance that has work to do. That thread is the instance's lock."""
 
+import contextlib
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import structlog
 
@@ -47,10 +48,22 @@ class Workers:
         """These replace all earlier orders."""
         with self._lock:
             self._orders = {order.attempt: order for order in orders}
-            for instance in {order.instance for order in self._due()} - self._threads.keys():
-                thread = threading.Thread(target=self._work, args=[instance], daemon=True)
-                self._threads[instance] = thread
-                thread.start()
+            self._start_due()
+
+    @contextlib.contextmanager
+    def holding(self, instance: str) -> Iterator[bool]:
+        """Make the calling thread the instance's lock. False if it has a worker."""
+        with self._lock:
+            holder = self._threads.setdefault(instance, threading.current_thread())
+        if holder is not threading.current_thread():
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            with self._lock:
+                del self._threads[instance]
+                self._start_due()
 
     def progress(self) -> tuple[Progress, ...]:
         """Of what is ordered, and of what is unfinished although nobody asks for it."""
@@ -83,6 +96,12 @@ class Workers:
             return Attempt(self._site, record).power() == "off"
         except VirtError:  # So soon after a boot, libvirtd may not be up.
             return True
+
+    def _start_due(self) -> None:
+        for instance in {order.instance for order in self._due()} - self._threads.keys():
+            thread = threading.Thread(target=self._work, args=[instance], daemon=True)
+            self._threads[instance] = thread
+            thread.start()
 
     def _due(self) -> list[Order]:
         """Removals come first, since an instance's attempts share its UUID."""

@@ -90,9 +90,19 @@ class Control:
             return Found(domain.XMLDesc(0), _POWER.get(domain.state()[0], "running"))
         return None
 
+    def running(self) -> set[str]:
+        """The UUIDs of the domains that are not shut off."""
+        with self._libvirt() as connection:
+            active = connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE)
+            return {domain.UUIDString() for domain in active}
+
     def define(self, xml: str) -> None:
         with self._libvirt() as connection:
             connection.defineXML(xml)
+
+    def start(self, uuid: str) -> None:
+        with self._domain(uuid) as domain:
+            domain.create()
 
     def start_paused(self, uuid: str) -> None:
         with self._domain(uuid) as domain:

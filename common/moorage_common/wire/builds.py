@@ -104,8 +104,12 @@ class BuildsRequest(Wire, frozen=True, omit_defaults=True):
     known: Name | None = None
     """The `version` of the orders that the agent has."""
     wait: Annotated[float, Meta(ge=0, le=100)] = 0
+    rebooted: Annotated[tuple[Uuid, ...], Meta(max_length=10_000)] = ()
+    """The instances whose guests a reboot of the host stopped."""
 
 
-class BuildsResponse(Wire, frozen=True):
+class BuildsResponse(Wire, frozen=True, omit_defaults=True):
     version: Name
     orders: tuple[Order, ...]
+    may_restart: tuple[Uuid, ...] = ()
+    """Those of `rebooted` that still belong on the host."""

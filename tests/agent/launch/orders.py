@@ -40,6 +40,9 @@ class OrderServer(SyncServer):
         self.progress = {}
         self.grants = True
         """Whether `ready` is answered with `may_start`."""
+        self.may_restart = ()
+        self.rebooted = None
+        """What the agent last asked to start again."""
         self._orders = {}
         self._version = 0
         self._delivered = -1
@@ -85,7 +88,9 @@ class OrderServer(SyncServer):
                 order = self._orders.get(progress.attempt)
                 if order and progress.state == "ready" and self.grants and not order.may_start:
                     self.give(order, may_start=True)
+            self.rebooted = request.rebooted or self.rebooted
             if request.known:
                 self._delivered = int(request.known)
             self._changed.wait_for(lambda: request.known != str(self._version), request.wait)
-            return 200, {}, BuildsResponse(str(self._version), tuple(self._orders.values()))
+            orders = tuple(self._orders.values())
+            return 200, {}, BuildsResponse(str(self._version), orders, self.may_restart)

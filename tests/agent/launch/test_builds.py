@@ -1,9 +1,12 @@
 """Orders carried out by the real agent on a real libvirtd."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 
+import pytest
 from msgspec import structs
 
 from moorage_common.wire.builds import NetworkSpec, VolumeSpec
@@ -128,3 +131,50 @@ def test_an_agent_that_has_not_opted_in_loads_nothing_that_could_write():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "moorage_agent.scan" in loaded
     assert not [name for name in loaded if "agent.launch" in name or "virt.control" in name]
+
+
+def test_an_image_of_one_sector_boots_with_a_flavor_that_has_no_disk(builder, orders, images):
+    builder.start()
+    order = orders.give(new_order(guest(images.add(boot_image()[:512]), disk_gb=0)))
+    orders.wait_for(order, "active")
+    builder.wait_for_console(GREETING)
+
+
+def test_only_images_that_nothing_has_used_for_a_week_are_evicted(builder, orders, images):
+    kinds = ("guest", "domain only", "disk only", "old", "recent")
+    image = {kind: images.add(boot_image(kind)) for kind in kinds}
+    orders.grants = False
+    given = {kind: orders.give(new_order(guest(image[kind]))) for kind in kinds}
+    builder.start()
+    for order in given.values():
+        orders.wait_for(order, "ready")
+    for kind in ("old", "recent"):
+        orders.wait_for(orders.give(given[kind], want="delete"), "cleaned")
+    builder.kill()
+    (builder.guests / given["domain only"].attempt / "disk.qcow2").unlink()
+    builder.libvirtd.remove_domain(given["disk only"].instance)
+    for kind in kinds[:-1]:
+        mark = builder.images / f"{image[kind]['sha256']}.unused"
+        mark.touch()
+        os.utime(mark, (0, time.time() - 8 * 86400))
+    builder.start()
+    kept = {image[kind]["sha256"] for kind in kinds if kind != "old"}
+    kept.add(f"{image['recent']['sha256']}.unused")
+    until(lambda: {each.name for each in builder.images.iterdir()} == kept, "the sweep")
+
+
+def test_without_kvm_the_agent_says_so_and_emulates_unless_kvm_is_demanded(builder, orders, images):
+    with builder.libvirtd.connect() as connection:
+        if "type='kvm'" in connection.getCapabilities():
+            pytest.skip("needs a libvirtd that cannot use KVM")
+    config = builder.directory / "agent.toml"
+    config.write_text(config.read_text().replace('"qemu"', '"kvm"'))
+    builder.start()
+    until(lambda: "every build on this host will fail" in builder.log.read_text(), "an error")
+    order = orders.give(new_order(guest(images.add(boot_image()))))
+    failure = orders.wait_for(order, "cleaned").failure
+    assert failure.elsewhere and "/dev/kvm" in failure.detail and not images.requests
+    builder.kill()
+    config.write_text(config.read_text().replace('"kvm"', '"auto"'))
+    builder.start()
+    until(lambda: "slow software emulation" in builder.log.read_text(), "a warning")

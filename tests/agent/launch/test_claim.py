@@ -272,7 +272,7 @@ def test_kvm_is_used_where_libvirt_offers_it_for_the_hosts_architecture():
     assert choose_platform(capabilities("qemu", "kvm"), "auto") == ("kvm", "x86_64")
     assert choose_platform(capabilities("qemu", "kvm"), "qemu").virt_type == "qemu"
     assert choose_platform(capabilities("qemu"), "auto").virt_type == "qemu"
-    with pytest.raises(NotHere, match="libvirt offers qemu"):
+    with pytest.raises(NotHere, match="libvirt offers no KVM: check that /dev/kvm"):
         choose_platform(capabilities("qemu"), "kvm")
 
 

@@ -94,3 +94,14 @@ def test_downloads_are_bounded_and_their_errors_keep_secrets(fetch, images, tmp_
     with pytest.raises(NotHere, match=r"timed out|took longer"):
         fetch(image, download_timeout="200ms")
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_build_that_takes_a_marked_image_saves_it_from_eviction(fetch, images):
+    image = images.add(boot_image())
+    path = fetch(image).path
+    cache = ImageCache(path.parent, LaunchConfig())
+    cache.evict(in_use=())
+    os.utime(path.with_suffix(".unused"), (0, 0))
+    fetch(image)
+    cache.evict(in_use=())
+    assert path.exists() and len(images.requests) == 1

@@ -1,5 +1,6 @@
 """SIGKILL, lost records and lost orders, with a real libvirtd."""
 
+import json
 import shutil
 import signal
 from pathlib import Path
@@ -160,3 +161,28 @@ def test_a_delete_that_names_another_attempt_still_removes_the_guest(builder, or
     delete = structs.replace(new_order(None, want="delete"), instance=order.instance)
     orders.wait_for(orders.give(delete), "cleaned")
     assert (domains(builder.libvirtd), builder.leftovers()) == ({}, [])
+
+
+def test_after_a_reboot_guests_that_ran_start_again_if_they_have_leave(builder, orders):
+    wanted, refused, switched_off = given = [orders.give(new_order(guest())) for _ in range(3)]
+    orders.may_restart = (wanted.instance, switched_off.instance)
+    builder.start()
+    for order in given:
+        orders.wait_for(order, "active")
+    orders.forget()
+    builder.kill()
+    builder.libvirtd.destroy_domain(switched_off.instance)
+    builder.start()
+    power = builder.state_dir / "builds/power"
+    until(lambda: power.exists() and switched_off.attempt in power.read_text(), "it to be seen off")
+    builder.kill()
+    assert orders.rebooted is None
+
+    for order in (wanted, refused):
+        builder.libvirtd.destroy_domain(order.instance)
+    power.write_text(json.dumps(json.loads(power.read_text()) | {"bootId": "an earlier boot"}))
+    builder.start()
+    until(lambda: "guest started after a reboot" in builder.log.read_text(), "a guest to start")
+    assert set(orders.rebooted) == {wanted.instance, refused.instance}
+    off = {order.instance: "off" for order in given}
+    assert domains(builder.libvirtd) == off | {wanted.instance: "running"}

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from moorage_common.durations import parse_duration
 from moorage_common.wire.builds import BuildsRequest, BuildsResponse, Failure, Progress, Step
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import (
     BUILDS,
@@ -58,7 +59,7 @@ class BuildService:
             async with asyncio.timeout(request.wait):
                 while self._orders(host).version == request.known and not self._stopping.is_set():
                     await self._news.setdefault(host, asyncio.Event()).wait()
-        return self._orders(host)
+        return replace(self._orders(host), may_restart=self._may_restart(host, request.rebooted))
 
     async def release_polls_at_the_end(self) -> None:
         try:
@@ -118,6 +119,23 @@ class BuildService:
             book.fail(draft, instance, in_doubt(draft, next_in_line))
         else:
             draft.put(BUILDS, replace(build, may_start=True))
+
+    def _may_restart(self, host: str, instances: tuple[str, ...]) -> tuple[str, ...]:
+        """While its host was down, a guest may have been deleted, or recovered on another."""
+        fleet, evidence = self._ledger.fleet, self._context.evidence
+        if not instances or (
+            self._context.awaits_agents(self._ledger.clock())
+            and not all(each.id in evidence for each in fleet.all(HOSTS))
+        ):
+            return ()
+        return tuple(
+            id
+            for id in instances
+            if (instance := fleet.get(INSTANCES, id))
+            and (instance.status, instance.host, instance.deleting) == ("ACTIVE", host, False)
+            and fleet.get(CONSUMERS, id)
+            and evidence.hosts_listing(id) == (host,)
+        )
 
     def _failed(self, draft: Draft, instance: Instance, build: Build, failure: Failure) -> None:
         draft.delete(BUILDS, build.key)

@@ -424,3 +424,24 @@ async def test_networking_that_fails_in_the_background_is_never_called_a_success
     await host.exchange(site.http, Progress(id, order.attempt, "cleaned", failure=failure))
     events = await site.events(id)
     assert [each["result"] for each in events if each["event"] == "networking"] == ["error"]
+
+
+async def test_after_a_reboot_only_guests_that_still_belong_there_may_start(site):
+    (await site.http.patch("/v1/hosts/h2", json={"disabled": True})).raise_for_status()
+    kept, deleted, recovered, released = ids = [(await site.create())["id"] for _ in range(4)]
+    await site.build()
+    h1, h2 = site.hosts.values()
+    h2.start(h1.domains[recovered])
+    await h2.sync(site.http)
+    await site.delete(deleted)
+    (await site.http.delete(f"/allocations/{released}")).raise_for_status()
+
+    async def leave(host):
+        return (await host.exchange(site.http, rebooted=(*ids, host.host_id))).may_restart
+
+    assert (await leave(h1), await leave(h2)) == ((kept,), ())
+    await site.restart()
+    await h1.sync(site.http)
+    assert await leave(h1) == (), "h2 has yet to say what it runs"
+    await h2.sync(site.http)
+    assert await leave(h1) == (kept,)
