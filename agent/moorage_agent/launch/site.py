@@ -25,6 +25,8 @@ from moorage_common.wire.builds import GuestSpec
 
 log = structlog.get_logger()
 
+_SHARED_CLASSES = frozenset(["VCPU", "MEMORY_MB", "DISK_GB"])
+
 
 class Site:
     def __init__(
@@ -75,6 +77,13 @@ class Site:
             gaps = Gaps()
             facts = read_facts(self.settings.sysfs, None, gaps)
             tree = build_tree(facts, self.settings.config, gaps)
-            holdings = read_holdings(self.control.definitions(), others, HostContext.of(facts))
+            definitions = self.control.definitions() if _needs_its_own(guest) else ()
+            holdings = read_holdings(definitions, others, HostContext.of(facts))
             claim = make_claim(record.attempt, guest, tree, facts, holdings)
             return self.records.put(structs.replace(record, claim=claim)), holdings
+
+
+def _needs_its_own(guest: GuestSpec) -> bool:
+    """Otherwise no other domain can be in its way, and reading them all would slow every build."""
+    shared = all(_SHARED_CLASSES.issuperset(held) for held in guest.allocations.values())
+    return bool(guest.volumes) or not shared

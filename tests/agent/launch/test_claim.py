@@ -1,5 +1,6 @@
 """The local claim on made-up machines, and how its domain reads back through libvirt and heal."""
 
+import contextlib
 import threading
 from uuid import uuid4
 from xml.etree.ElementTree import fromstring
@@ -18,7 +19,7 @@ from moorage_agent.launch.site import Site
 from moorage_agent.launch.workers import Workers
 from moorage_agent.settings import load_settings
 from moorage_agent.virt.domain_xml import HostContext, parse_domain
-from moorage_common.wire.builds import NetworkSpec
+from moorage_common.wire.builds import NetworkSpec, VolumeSpec
 from moorage_common.wire.tree import provider_name
 from tests.agent.harness import scan
 from tests.agent.launch.orders import guest
@@ -287,3 +288,19 @@ def test_a_mixed_guest_has_the_vcpus_of_its_mask_pinned(machine):
     claim = machine.claim({"numa0": share, "numa1": share}, dedicated_vcpus=(0, 1))
     assert claim.pinning == ((2,), (5,), (0, 1), (4,))
     assert [(cell.node, cell.vcpus) for cell in claim.cells] == [(0, (0, 2)), (1, (1, 3))]
+
+
+@pytest.mark.parametrize(
+    ("more", "volumes", "reads"),
+    [({}, (), False), ({"PCPU": 1}, (), True), ({}, (VolumeSpec("pool", "data"),), True)],
+)
+def test_other_domains_are_read_only_if_one_could_be_in_the_way(tmp_path, more, volumes, reads):
+    (tmp_path / "agent.toml").write_text('layout = "flat"')
+    settings = load_settings(config_file=tmp_path / "agent.toml", libvirt_uri="test:///default")
+    site = Site(settings, tmp_path, Records(tmp_path, lambda: None), lambda: None)
+    asked = []
+    site.control.definitions = lambda: asked.append(True) or ()
+    spec = guest(allocations={"root": {"VCPU": 1, "MEMORY_MB": 32} | more}, volumes=volumes)
+    with contextlib.suppress(NotHere):  # This machine has no dedicated CPU.
+        site.claim(Record(FORMAT, str(uuid4()), str(uuid4()), str(tmp_path)), spec)
+    assert bool(asked) is reads
