@@ -226,4 +226,4 @@ def test_a_missed_plug_deadline_can_be_a_warning(simulated, make_fleet):
     fleet.tenant.wait_for(instance, "ACTIVE")
     assert state(instance) == "running"
     (warning,) = (each for each in fleet.tenant.events(instance) if each["result"] == "warning")
-    assert "network red was not plugged" in json.dumps(warning)
+    assert "network red was not plugged" in warning["error"]

@@ -96,6 +96,7 @@ class Progress(Wire, frozen=True, omit_defaults=True):
     """The furthest step begun. Once that is `spawning`, the others are done."""
     failure: Failure | None = None
     warnings: tuple[Sentence, ...] = ()
+    """Fit for the tenant."""
 
 
 class BuildsRequest(Wire, frozen=True, omit_defaults=True):

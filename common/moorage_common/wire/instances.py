@@ -74,6 +74,8 @@ class InstanceQuery(Input, frozen=True):
     status: ShownStatus | None = None
     name: Name | None = None
     """An exact name, or an ID."""
+    placement_group: Name | None = None
+    """Only those of this group, by its name or ID."""
 
 
 class InstanceList(Wire, frozen=True):

@@ -1,6 +1,7 @@
 """Calling the instance routes, and waiting for what they begin."""
 
 import functools
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -15,8 +16,10 @@ from moorage_reconciler.cli.projects import compute_path
 
 T = TypeVar("T")
 
+_EVERY_PROJECT = "/v1/instances"
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _POLL_SECONDS = 0.25
-_CREATE_PATIENCE_SECONDS = 30.0
+_PATIENCE_SECONDS = 30.0
 
 
 def instance_path(project: str, ref: str) -> str:
@@ -26,7 +29,7 @@ def instance_path(project: str, ref: str) -> str:
 def list_path(client: Client, project: str | None) -> str:
     """An administrator who names no project sees them all."""
     if project is None and _is_admin(client):
-        return "/v1/instances"
+        return _EVERY_PROJECT
     return f"{compute_path(client, project)}/instances"
 
 
@@ -34,7 +37,8 @@ def fetch_all(client: Client, path: str, params: Params) -> list[InstanceView]:
     found: list[InstanceView] = []
     marker = None
     while True:
-        page = client.call("GET", path, InstanceList, params={**params, "marker": marker})
+        query = {**params, "marker": marker}
+        page = _unthrottled(functools.partial(client.call, "GET", path, InstanceList, params=query))
         found += page.instances
         if (marker := page.next) is None:
             return found
@@ -42,15 +46,33 @@ def fetch_all(client: Client, path: str, params: Params) -> list[InstanceView]:
 
 def locate(client: Client, project: str | None, ref: str) -> str:
     """The path of an instance, by ID or name."""
-    if project is None and _is_admin(client):
-        found = fetch_all(client, "/v1/instances", {"name": ref})
-        if len(found) > 1:
-            listed = ", ".join(f"{each.id} in {each.project}" for each in found[:5])
-            raise MoorageError(f"{len(found)} instances are named {ref!r}; give an ID: {listed}")
-        if not found:
-            raise MoorageError(f"there is no instance {ref!r}")
-        return instance_path(found[0].project, found[0].id)
-    return f"{compute_path(client, project)}/instances/{segment(ref)}"
+    return locate_in(client, list_path(client, project), ref)
+
+
+def locate_in(client: Client, listing: str, ref: str) -> str:
+    """A name with a slash does not fit in a path, so it has to be looked up."""
+    if listing != _EVERY_PROJECT and "/" not in ref:
+        return f"{listing}/{segment(ref)}"
+    found = look_up(client, listing, ref)
+    return instance_path(found.project, found.id)
+
+
+def look_up(client: Client, listing: str, ref: str) -> InstanceView:
+    found = fetch_all(client, listing, {"name": ref.lower() if is_id(ref) else ref})
+    if len(found) > 1:
+        listed = ", ".join(f"{each.id} in {each.project}" for each in found[:5])
+        raise MoorageError(f"{len(found)} instances are named {ref!r}; give an ID: {listed}")
+    if not found:
+        raise MoorageError(f"there is no instance {ref!r}")
+    return found[0]
+
+
+def is_id(ref: str) -> bool:
+    return bool(_UUID.fullmatch(ref.lower()))
+
+
+def delete_one(client: Client, path: str) -> InstanceView:
+    return _unthrottled(lambda: client.call("DELETE", path, InstanceView))
 
 
 def create_one(client: Client, path: str, wanted: NewInstance, key: str) -> InstanceView:
@@ -58,7 +80,7 @@ def create_one(client: Client, path: str, wanted: NewInstance, key: str) -> Inst
     headers = {IDEMPOTENCY_KEY: key}
     return _patiently(
         lambda: client.call("POST", path, InstanceView, body=wanted, headers=headers),
-        time.monotonic() + _CREATE_PATIENCE_SECONDS,
+        time.monotonic() + _PATIENCE_SECONDS,
         first_contact=True,
     )
 
@@ -102,6 +124,18 @@ def _patiently(call: Callable[[], T], deadline: float, *, first_contact: bool = 
             time.sleep(0.5)
         except ApiError as error:
             if error.status not in (429, 503) or time.monotonic() > deadline:
+                raise
+            time.sleep(error.retry_after or 1.0)
+
+
+def _unthrottled(call: Callable[[], T]) -> T:
+    """A 429 did nothing, so even a call that is not safe to repeat can wait it out."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return call()
+        except ApiError as error:
+            if error.status != 429 or time.monotonic() + (error.retry_after or 1.0) > deadline:
                 raise
             time.sleep(error.retry_after or 1.0)
 

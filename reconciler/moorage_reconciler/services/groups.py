@@ -30,12 +30,16 @@ from moorage_reconciler.planning.groups import whereabouts
 from moorage_reconciler.services.access.permissions import may, require, require_some
 
 
+def group_called(fleet: FleetView, project: str, ref: str) -> Group | None:
+    group = fleet.get(GROUPS, ref.lower())
+    if group is None or group.project != project:
+        return fleet.find_one(GROUPS_BY_NAME, name_key(project, ref))
+    return group
+
+
 def find_group(fleet: FleetView, caller: Caller, action: Action, project: str, ref: str) -> Group:
     """By ID or by name, if the caller may do that to it."""
-    group = fleet.get(GROUPS, ref)
-    if group is None or group.project != project:
-        group = fleet.find_one(GROUPS_BY_NAME, name_key(project, ref))
-    if group is None:
+    if (group := group_called(fleet, project, ref)) is None:
         raise NotFound(f"there is no placement group {ref[:255]!r}")
     require(caller, action, group.name, group.id)
     return group
@@ -59,7 +63,7 @@ class GroupService:
         group = Group(str(uuid.uuid4()), project, created_at=self._ledger.clock(), **fields)
 
         def decide(draft: Draft) -> GroupView:
-            if draft.find_one(GROUPS_BY_NAME, name_key(project, group.name)):
+            if group_called(draft, project, group.name):
                 message = f"the project already has a placement group {group.name!r}"
                 raise Conflict(message, code="ALREADY_EXISTS")
             draft.put(GROUPS, group)

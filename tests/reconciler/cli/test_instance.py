@@ -5,7 +5,8 @@ import httpx
 import pytest
 
 from tests.support.agents import SimAgent, domain
-from tests.support.server import Server
+from tests.support.server import Server, run
+from tests.support.tenant import Tenant
 from tests.support.waiting import until
 
 
@@ -76,3 +77,24 @@ def test_waiting_to_delete_a_domain_that_moorage_did_not_build_ends_with_the_rea
     assert done.returncode == 1
     assert "still deleting" in done.stderr.splitlines()[-1]
     assert "has been undefined" in done.stderr.splitlines()[-1]
+
+
+def test_instances_are_adopted_shown_and_deleted_by_name_even_with_a_slash(server):
+    ok(server, "flavor create named --vcpus 1 --ram-mb 64")
+    create = "instance create eu/db --project named --flavor named --launcher external --wait"
+    id = json.loads(ok(server, f"{create} --json"))["id"]
+    shown = ok(server, "group create db --project named --adopt eu/db")
+    assert f"eu/db ({id}), RESERVED on h" in shown
+    done = server.moorage("instance", "delete", "eu/db", "absent", "--project", "named")
+    assert (done.returncode, done.stdout) == (1, f"Deleted eu/db ({id}).\n")
+
+
+def test_deleting_many_waits_out_the_rate_limit(tmp_path):
+    config = "[rate_limits]\nprincipal_burst = 4\nprincipal_per_second = 4"
+    with Server(tmp_path, auth="token", config=config) as server:
+        tenant = Tenant(server)
+        tenant.add("flavors", name="small", vcpus=1, ramMb=64)
+        ids = [tenant.create(flavor="small") for _ in range(6)]
+        token = tenant.post("/v1/tokens", principal="ci", project="demo").json()["token"]
+        done = run("moorage", "instance", "delete", *ids, env=server.env | {"MOORAGE_TOKEN": token})
+        assert (done.returncode, done.stdout.count("Deleted")) == (0, 6), done.stderr

@@ -282,3 +282,26 @@ async def test_an_undo_does_not_bring_a_member_back_beside_its_replacement(site)
     undone = await site.http.post(f"/v1/heal/runs/{run}/undo", json={"apply": True})
     assert site.claims.keys() == {new["id"]}
     assert "one member per host" in undone.raise_for_status().text
+
+
+async def test_a_name_cannot_be_hidden_behind_another_groups_id(site):
+    id = (await post(site)).json()["id"]
+    assert (await show(site, id.upper()))["name"] == "db"
+    assert (await post(site, name=id)).status_code == 409
+
+
+async def test_instances_are_listed_by_group_within_their_project(site):
+    await racks(site, "r1")
+    id = (await post(site)).json()["id"]
+    (member,) = await launch(site)
+    await site.create()
+
+    async def listed(path, group, headers=None):
+        answer = await site.http.get(path, params={"placementGroup": group}, headers=headers)
+        return [each["id"] for each in answer.raise_for_status().json()["instances"]]
+
+    for path in (INSTANCES, "/v1/instances"):
+        assert await listed(path, "db") == await listed(path, id) == [member["id"]]
+        assert await listed(path, "other") == []
+    stranger = {"X-Auth-Token": "dev:other", "X-Roles": "member"}
+    assert await listed(INSTANCES.replace("web", "other"), id, stranger) == []

@@ -22,7 +22,11 @@ from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import INSTANCES_BY_VOLUME
 from moorage_reconciler.model.policy import Action
 from moorage_reconciler.model.token import Caller
-from moorage_reconciler.services.launch.catalogue import Catalogue
+from moorage_reconciler.services.launch.catalogue import (
+    Catalogue,
+    check_flavor_fields,
+    check_image_fields,
+)
 
 _READERS = tenants(Action.GET_CATALOGUE)
 
@@ -32,7 +36,7 @@ class CatalogueRoutes:
     ledger: Ledger
     catalogue: Catalogue
 
-    @route("POST", "/flavors", status=201)
+    @route("POST", "/flavors", status=201, check=check_flavor_fields)
     async def create_flavor(self, body: wire.NewFlavor) -> wire.FlavorView:
         return _flavor(await self.catalogue.add_flavor(body))
 
@@ -49,7 +53,7 @@ class CatalogueRoutes:
     async def delete_flavor(self, name: str) -> None:
         await self.catalogue.remove(FLAVORS, name)
 
-    @route("POST", "/images", status=201)
+    @route("POST", "/images", status=201, check=check_image_fields)
     async def create_image(self, body: wire.NewImage, caller: Caller) -> wire.ImageView:
         image = Image(body.name, body.url, body.format, body.sha256.lower())
         return _image(await self.catalogue.add(IMAGES, image), caller)

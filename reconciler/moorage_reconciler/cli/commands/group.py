@@ -1,11 +1,13 @@
 """`moorage group`."""
 
+import contextlib
 from typing import Annotated
 
 import typer
 from msgspec import UNSET
 
 from moorage_common.client import Client, segment
+from moorage_common.errors import ApiError
 from moorage_common.wire.groups import (
     GroupList,
     GroupPatch,
@@ -15,9 +17,10 @@ from moorage_common.wire.groups import (
     Satisfaction,
     Strategy,
 )
+from moorage_reconciler.cli import instance_client as instances
 from moorage_reconciler.cli.options import Json, Url, examples, new_app
 from moorage_reconciler.cli.output import print_json, print_table, say
-from moorage_reconciler.cli.projects import Project, compute_path
+from moorage_reconciler.cli.projects import Project, compute_path, project_of
 
 app = new_app()
 
@@ -40,7 +43,8 @@ def create(
     ] = "strict",
     strategy: Strategy = "spread",
     adopt: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="An existing instance. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="INSTANCE", help="An existing one's ID or name. Repeatable."),
     ] = None,
     display_name: DisplayName = None,
     tags: Tags = None,
@@ -49,10 +53,16 @@ def create(
     json: Json = False,
 ) -> None:
     """Create a placement group."""
-    adopted = tuple(adopt or ())
-    wanted = NewGroup(name, display_name, strategy, level, satisfaction, adopted, _pairs(tags))
+    pairs = _pairs(tags)
     with Client(url) as client:
-        _print(client.call("POST", _path(client, project), GroupView, body=wanted), json)
+        project = project_of(client, project)
+        listing = instances.list_path(client, project)
+        adopted = tuple(
+            each if instances.is_id(each) else instances.look_up(client, listing, each).id
+            for each in adopt or ()
+        )
+        wanted = NewGroup(name, display_name, strategy, level, satisfaction, adopted, pairs)
+        _print(client, client.call("POST", _path(client, project), GroupView, body=wanted), json)
 
 
 @app.command("list", epilog=examples("moorage group list --project web"))
@@ -79,7 +89,7 @@ def list_groups(project: Project = None, url: Url = None, json: Json = False) ->
 def show(ref: Ref, project: Project = None, url: Url = None, json: Json = False) -> None:
     """Show what a group guarantees, and whether it is violated."""
     with Client(url) as client:
-        _print(client.call("GET", _path(client, project, ref), GroupView), json)
+        _print(client, client.call("GET", _path(client, project, ref), GroupView), json)
 
 
 @app.command("set", epilog=examples("moorage group set db --display-name 'Order database'"))
@@ -99,7 +109,9 @@ def set_group(
         UNSET if display_name is None else display_name, _pairs(tags) if tags or no_tags else UNSET
     )
     with Client(url) as client:
-        _print(client.call("PATCH", _path(client, project, ref), GroupView, body=patch), json)
+        _print(
+            client, client.call("PATCH", _path(client, project, ref), GroupView, body=patch), json
+        )
 
 
 @app.command(epilog=examples("moorage group delete db"))
@@ -137,7 +149,18 @@ def _state(group: GroupView) -> str:
     return "violated" if group.violation.violated else "ok"
 
 
-def _print(group: GroupView, json: bool) -> None:
+def _members(client: Client, group: GroupView) -> list[str]:
+    """A token that may not list instances still sees their IDs."""
+    described: dict[str, str] = {}
+    with contextlib.suppress(ApiError):
+        listing, query = instances.list_path(client, group.project), {"placementGroup": group.id}
+        for each in instances.fetch_all(client, listing, query) if group.members else ():
+            where = f" on {each.host}" if each.host else ""
+            described[each.id] = f"{each.name} ({each.id}), {each.status}{where}"
+    return sorted(described.get(each, each) for each in group.members)
+
+
+def _print(client: Client, group: GroupView, json: bool) -> None:
     if json:
         print_json(group)
         return
@@ -145,7 +168,7 @@ def _print(group: GroupView, json: bool) -> None:
     rows = [("display name", group.display_name)] if group.display_name else []
     rows.append(("rule", f"{group.strategy} by {_level(group)}, {group.satisfaction}"))
     rows += [("tag", f"{key}={value}") for key, value in group.tags.items()]
-    rows += [("member", each) for each in group.members]
+    rows += [("member", each) for each in _members(client, group)]
     if group.guarantee is UNSET:
         rows.append(("guarantee", "unknown: the topology cannot be read"))
     else:

@@ -94,6 +94,9 @@ def list_instances(
     status: Annotated[
         str | None, typer.Option(metavar="BUILD|RESERVED|ACTIVE|ERROR", help="Only these.")
     ] = None,
+    group: Annotated[
+        str | None, typer.Option("--group", metavar="NAME", help="Only this placement group's.")
+    ] = None,
     project: Project = None,
     url: Url = None,
     json: Json = False,
@@ -101,7 +104,8 @@ def list_instances(
     """List instances. An administrator who names no project sees those of all."""
     with Client(url) as client:
         path = instances.list_path(client, project)
-        found = instances.fetch_all(client, path, {"status": status and status.upper()})
+        query = {"status": status and status.upper(), "placementGroup": group}
+        found = instances.fetch_all(client, path, query)
     _print_some(found, json, single=False)
 
 
@@ -132,21 +136,22 @@ def delete(
     A domain that Moorage did not create is never destroyed. Undefine it yourself; without
     --timeout, --wait allows 20 seconds for that.
     """
+    views: list[InstanceView] = []
     with Client(url) as client:
-        paths = [instances.locate(client, project, ref) for ref in dict.fromkeys(refs)]
-        views = [client.call("DELETE", path, InstanceView) for path in paths]
-        for view in views:
-            if view.note and view.launcher != "moorage":
-                _warn(f"{view.name}: {view.note}")
-        if wait:
-            ours = any(view.launcher == "moorage" for view in views)
-            usual = _LONGEST_WAIT_SECONDS if ours else _WAIT_FOR_OTHERS_SECONDS
-            views = instances.settle(client, views, _seconds(timeout, usual))
-    if json:
-        _print_some(views, json, single=len(views) == 1)
-    else:
-        for view in views:
-            say(f"{'Deleted' if view.status == 'DELETED' else 'Deleting'} {view.name} ({view.id}).")
+        listing = instances.list_path(client, project)
+        paths = dict.fromkeys(instances.locate_in(client, listing, ref) for ref in refs)
+        try:
+            for path in paths:
+                views.append(view := instances.delete_one(client, path))
+                if view.note and view.launcher != "moorage":
+                    _warn(f"{view.name}: {view.note}")
+            if wait:
+                ours = any(view.launcher == "moorage" for view in views)
+                usual = _LONGEST_WAIT_SECONDS if ours else _WAIT_FOR_OTHERS_SECONDS
+                views = instances.settle(client, views, _seconds(timeout, usual))
+        finally:
+            if views:  # Even after a refusal, the user has to learn what is gone.
+                _print_deleted(views, json, single=len(paths) == 1)
     _check([replace(view, fault=None) for view in views], wait)
 
 
@@ -188,6 +193,14 @@ def _check(views: Sequence[InstanceView], waited: bool) -> None:
     ]
     if problems:
         raise MoorageError("\n".join(map(printable, problems)))
+
+
+def _print_deleted(views: Sequence[InstanceView], json: bool, *, single: bool) -> None:
+    if json:
+        _print_some(views, json, single=single)
+        return
+    for view in views:
+        say(f"{'Deleted' if view.status == 'DELETED' else 'Deleting'} {view.name} ({view.id}).")
 
 
 def _print_some(views: Sequence[InstanceView], json: bool, *, single: bool) -> None:

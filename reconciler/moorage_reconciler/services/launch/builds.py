@@ -92,7 +92,7 @@ class BuildService:
         elif progress.state == "active":
             instance = _reach(draft, instance, STEPS[-1])
             for warning in progress.warnings:
-                book.record(draft, instance, STEPS[-1], "warning", detail=warning)
+                book.record(draft, instance, STEPS[-1], "warning", warning)
             book.record(draft, instance, STEPS[-1])
             draft.delete(BUILDS, build.key)
             book.activate(draft, replace(instance, built_at=draft.now), build.host)

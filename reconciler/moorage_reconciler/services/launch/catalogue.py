@@ -1,6 +1,10 @@
 """Adding to the catalogue and taking from it. An instance keeps its own copy of what it named."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
 
 from moorage_common.validation import did_you_mean
 from moorage_common.wire.base import FieldProblem
@@ -16,9 +20,12 @@ from moorage_reconciler.model.policy import Action
 from moorage_reconciler.model.table import Table
 from moorage_reconciler.model.token import Caller
 from moorage_reconciler.planning.schedule.demand import needs_of
+from moorage_reconciler.planning.schedule.extra_specs import Specs
 from moorage_reconciler.services.access.permissions import may
 
 R = TypeVar("R")
+
+_MOST_SPECS_READ = 128
 
 
 class Catalogue:
@@ -66,6 +73,31 @@ class Catalogue:
             draft.delete(table, name)
 
         await self._ledger.write(decide)
+
+
+def check_flavor_fields(fields: Mapping[str, object]) -> None:
+    """So that bad extra specs are listed beside fields of the wrong type."""
+    given = fields.get("extraSpecs")
+    try:
+        msgspec.convert(fields, NewFlavor)
+    except msgspec.ValidationError:
+        pairs = list(given.items())[:_MOST_SPECS_READ] if isinstance(given, dict) else []
+        specs = Specs({k[:255]: str(v)[:255] for k, v in pairs if isinstance(v, str | int)})
+        raise Invalid("the flavor is not valid", fields=specs.problems) from None
+
+
+def check_image_fields(fields: Mapping[str, object]) -> None:
+    """A URL that no host could parse would otherwise fail only at the first launch."""
+    url = fields.get("url")
+    if isinstance(url, str) and url.startswith(("http://", "https://")):
+        try:
+            parts = urlsplit(url)
+            usable = bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            problem = FieldProblem("url", "its host or its port is not valid")
+            raise Invalid(f"url: {problem.message}", fields=[problem])
 
 
 def _may_see(caller: Caller, table: Table[R], entry: R) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import heapq
 import re
 import uuid
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -20,9 +21,11 @@ from moorage_common.wire.instances import (
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.model.errors import Conflict, Invalid, NotFound
 from moorage_reconciler.model.fleet import FleetView, Steps
+from moorage_reconciler.model.group import GROUPS
 from moorage_reconciler.model.instance import (
     EVENTS,
     INSTANCES,
+    INSTANCES_BY_GROUP,
     INSTANCES_BY_PROJECT,
     RECEIPTS,
     Instance,
@@ -31,7 +34,7 @@ from moorage_reconciler.model.instance import (
 from moorage_reconciler.model.policy import Action
 from moorage_reconciler.model.token import Caller
 from moorage_reconciler.services.access.permissions import may, require
-from moorage_reconciler.services.groups import find_group
+from moorage_reconciler.services.groups import find_group, group_called
 from moorage_reconciler.services.launch import book
 from moorage_reconciler.services.launch.context import LaunchContext
 from moorage_reconciler.services.launch.deletion import begin_deletion
@@ -189,11 +192,8 @@ class InstanceService:
     ) -> Steps[InstanceList]:
         micros, _, after_id = (query.marker or "0_").partition("_")
         after = int(micros), after_id
-        every = (
-            fleet.all(INSTANCES) if project is None else fleet.find(INSTANCES_BY_PROJECT, project)
-        )
         found = []
-        for position, each in enumerate(list(every)):
+        for position, each in enumerate(list(_among(fleet, project, query.placement_group))):
             wanted = query.status in (None, each.status) and query.name in (
                 None,
                 each.name,
@@ -217,6 +217,18 @@ class InstanceService:
 
 
 _ANYTHING = Caller("moorage", None, frozenset(["admin"]))
+
+
+def _among(fleet: FleetView, project: str | None, group_ref: str | None) -> Iterable[Instance]:
+    if group_ref is None:
+        return (
+            fleet.all(INSTANCES) if project is None else fleet.find(INSTANCES_BY_PROJECT, project)
+        )
+    if project is not None:
+        groups = [group] if (group := group_called(fleet, project, group_ref)) else []
+    else:
+        groups = [each for each in fleet.all(GROUPS) if group_ref in (each.id, each.name)]
+    return (each for group in groups for each in fleet.find(INSTANCES_BY_GROUP, group.id))
 
 
 def _replayed(fleet: FleetView, receipt: Receipt, digest: str) -> Instance:

@@ -6,12 +6,13 @@ from moorage_common.validation import did_you_mean
 from moorage_common.wire.base import MAX_AMOUNT, FieldProblem
 from moorage_common.wire.instances import NewInstance
 from moorage_reconciler.model.catalogue import FLAVORS, IMAGES, NETWORKS, VOLUMES, Volume
-from moorage_reconciler.model.errors import Conflict, Invalid
+from moorage_reconciler.model.errors import Conflict, Invalid, NotFound
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import INSTANCES_BY_VOLUME, Request, Size
 from moorage_reconciler.model.table import Index, Table
 from moorage_reconciler.planning.schedule.demand import needs_of
+from moorage_reconciler.services.groups import group_called
 
 R = TypeVar("R")
 
@@ -35,6 +36,10 @@ def resolve(fleet: FleetView, project: str, wanted: NewInstance) -> tuple[Reques
     zone = wanted.availability_zone
     if zone and not fleet.find_one(_HOSTS_BY_ZONE, zone):
         problems.append(FieldProblem("availabilityZone", "there is no such availability zone"))
+    if (group := wanted.placement_group) and not group_called(fleet, project, group):
+        problems.append(FieldProblem("placementGroup", f"there is no placement group {group!r}"))
+        if len(problems) == 1:  # It may be another project's, and those answer 404.
+            raise NotFound(problems[0].message, fields=problems)
     if problems or flavor is None:
         raise Invalid("; ".join(each.message for each in problems), fields=problems)
     for volume in volumes:

@@ -74,6 +74,24 @@ async def test_everything_unknown_is_listed_at_once(site):
     assert not (await site.http.get(INSTANCES)).json()["instances"]
 
 
+async def test_an_unknown_group_is_named_as_a_field(site):
+    assert fields(await site.ask(image="x", placementGroup="x")) == ["image", "placementGroup"]
+    alone = await site.ask(placementGroup="x")
+    assert (alone.status_code, alone.json()["fields"][0]["field"]) == (404, "placementGroup")
+
+
+async def test_bad_extra_specs_are_listed_beside_other_bad_fields(site):
+    body = {"name": "f", "vcpus": 0, "ramMb": 1, "extraSpecs": {"hw:numa_nodes": "two"}}
+    answer = await site.http.post("/v1/flavors", json=body)
+    assert fields(answer) == ["vcpus", "extraSpecs.hw:numa_nodes"]
+
+
+@pytest.mark.parametrize("url", ["http://[::1/a", "https://host:port/a", "http://:80/a"])
+async def test_an_image_url_that_no_host_could_use_is_refused(site, url):
+    body = {"name": "os", "url": url, "format": "raw", "sha256": "0" * 64}
+    assert fields(await site.http.post("/v1/images", json=body)) == ["url"]
+
+
 async def test_a_launch_outlives_its_flavor(site):
     id = (await site.create())["id"]
     assert (await site.http.delete("/v1/flavors/small")).status_code == 204
