@@ -10,7 +10,7 @@ from moorage_agent.discovery.pci import NETWORK_CLASS, Function
 from moorage_agent.gaps import Gaps, Unreadable
 from moorage_agent.names import custom
 from moorage_agent.tree.draft import Amount, Draft
-from moorage_agent.tree.gpu_models import is_display, is_gpu, model_name, vendor_name
+from moorage_agent.tree.gpu_models import is_console, is_display, is_gpu, model_name, vendor_name
 from moorage_agent.tree.traits import link_traits
 from moorage_agent.tree.vgpu import live_slices, offer_vgpus
 from moorage_common.wire.tree import ProviderKind
@@ -74,6 +74,9 @@ class _Offering:
                 functions[mate.address] = functions[holder]
 
     def _serves_as_gpu(self, card: Function) -> bool:
+        if is_console(card):  # Nearly every server has one, so no wildcard means it.
+            named = {each for rule in self._config.gpu for each in device_patterns(rule.match)}
+            return card.address in named or card.ids in named
         return bool(_rule_for(card, self._config.gpu) or live_slices([card, *self._vfs(card)]))
 
     def _vfs(self, card: Function) -> list[Function]:

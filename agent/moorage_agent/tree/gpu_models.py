@@ -71,6 +71,8 @@ _MODELS = {
 }
 _MODELS_BY_SUBSYSTEM = {("10de:25b6", "14a9"): "A16"}
 _CONSOLES = ("1002:4752", "1002:515e")  # ATI's Rage XL and ES1000, on the boards of older servers.
+# Matrox, ASPEED and Huawei's BMCs, and the displays of QEMU, VMware and Hyper-V.
+_CONSOLE_MAKERS = ("102b", "1a03", "19e5", "1234", "1af4", "1b36", "1013", "15ad", "1414")
 
 FRAMEBUFFER_GB = {
     "A2": 16,
@@ -95,9 +97,12 @@ def is_display(function: Function) -> bool:
 
 def is_gpu(function: Function) -> bool:
     """BMCs and virtual displays have the same class as GPUs, so the maker decides."""
-    return (
-        is_display(function) and function.vendor in (NVIDIA, AMD) and function.ids not in _CONSOLES
-    )
+    return is_display(function) and function.vendor in (NVIDIA, AMD) and not is_console(function)
+
+
+def is_console(function: Function) -> bool:
+    is_vga = function.pci_class.startswith("03")
+    return is_vga and (function.vendor in _CONSOLE_MAKERS or function.ids in _CONSOLES)
 
 
 def vendor_name(function: Function) -> str:

@@ -67,6 +67,13 @@ def test_the_config_can_name_a_gpu_of_any_maker(host):
     assert list(provider(found, f"gpu-{GPU}").traits) == ["CUSTOM_GPU_INTEL_FLEX_170"]
 
 
+def test_no_wildcard_makes_a_gpu_of_the_bmcs_display(host):
+    host.device("0000:01:00.1", "102b:0536", "0300")
+    host.gpu(GPU)
+    assert devices(host, '[[gpu]]\nmatch = "*"') == {f"gpu-{GPU}": {"PGPU": 1}}
+    assert "gpu-0000:01:00.1" in devices(host, '[[gpu]]\nmatch = "01:00.1"')
+
+
 def test_a_gpu_of_any_maker_offers_the_vgpus_that_are_in_use(host):
     host.device(GPU, "8086:3e92", "0300")
     host.mdev_type(GPU, "i915-GVTg_V5_8", 1)
