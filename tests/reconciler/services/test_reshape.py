@@ -54,6 +54,15 @@ async def test_guests_bound_to_a_socket_get_its_nodes_before_larger_ones_that_ca
     assert all(site.provider(f"h-numa{n}").free("VCPU") >= 0 for n in range(4))
 
 
+async def test_the_journal_says_which_totals_changed(site):
+    agent = await site.join("h", host_tree(devices=[nic(PF, vfs=4)]))
+    await site.report(agent, host_tree(offline=[15], devices=[nic(PF, vfs=0)]))
+    (entry,) = await site.journal()
+    assert entry.why == (
+        f"VCPU of numa1 went from 8 to 7, SRIOV_NET_VF of pf-{PF} went from 4 to 0"
+    )
+
+
 async def test_operators_edits_survive_until_the_configuration_changes_them(site):
     agent = await site.join("h", host_tree("flat"))
     await site.edit("h", "VCPU", allocation_ratio=2.5, reserved=7, total=99)

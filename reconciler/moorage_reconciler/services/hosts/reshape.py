@@ -10,6 +10,8 @@ from moorage_reconciler.model.plan import Plan
 from moorage_reconciler.planning.findings_report import run_id
 from moorage_reconciler.planning.reshape.planner import Reshape
 
+_MOST_TOTALS_NAMED = 4
+
 
 def write_reshape(draft: Draft, reshape: Reshape, action: str, who: str, why: str) -> None:
     if reshape.plan:
@@ -34,11 +36,13 @@ def why_reshaped(old: Host, new: Host) -> str:
     if relaid:  # That says all there is to say of the NUMA nodes.
         nodes = {each.key for each in (*before.providers, *after.providers) if each.kind == "numa"}
         added, gone = ([key for key in keys if key not in nodes] for keys in (added, gone))
+    resized = [] if relaid else _changed_totals(old, new)
     reasons = {
         f"{old.name} was renamed {new.name}": old.name != new.name,
         f"its layout changed from {before.layout} to {after.layout}": relaid,
         f"it no longer reports {', '.join(gone)}": gone,
         f"it reports {', '.join(added)}": added,
+        ", ".join(resized): resized,
         "its guest storage moved": old.pool != new.pool,
         "its topology changed": old.topology != new.topology,
         "what had vanished is released or back": old.vanished.keys() - new.vanished.keys(),
@@ -46,5 +50,22 @@ def why_reshaped(old: Host, new: Host) -> str:
     if given := [reason for reason, holds in reasons.items() if holds]:
         return "; ".join(given)
     if before != after:
-        return "it reports other inventories or traits"
+        return "it reports other traits, settings or devices"
     return "the ledger differed from its report in what discovery owns"
+
+
+def _changed_totals(old: Host, new: Host) -> list[str]:
+    """On the providers that stay."""
+    before = {old.providers[each.key]: each.inventories for each in old.tree.providers}
+    changes = []
+    for provider in new.tree.providers:
+        was, now = before.get(new.providers[provider.key]), provider.inventories
+        for name in () if was is None else sorted(was.keys() | now.keys()):
+            first, second = (
+                side[name].total if side and name in side else 0 for side in (was, now)
+            )
+            if first != second:
+                changes.append(f"{name} of {provider.key} went from {first} to {second}")
+    if more := changes[_MOST_TOTALS_NAMED:]:
+        return [*changes[:_MOST_TOTALS_NAMED], f"and {len(more)} more"]
+    return changes
