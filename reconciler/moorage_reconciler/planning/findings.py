@@ -79,8 +79,12 @@ def respect_holds(
 def why_held(plan: Plan, hold_on: Callable[[str], Hold | None]) -> str | None:
     for edit in plan.consumers:
         if hold := hold_on(edit.uuid):
-            return f"it is on hold since {hold.who} undid run {hold.run}; see `moorage holds`"
+            return describe_hold(hold)
     return None
+
+
+def describe_hold(hold: Hold) -> str:
+    return f"it is on hold since {hold.who} undid run {hold.run}; see `moorage holds`"
 
 
 def release_cap(consumers: int) -> int:

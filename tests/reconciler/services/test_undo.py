@@ -108,3 +108,11 @@ async def test_undo_restores_a_claim_on_a_disabled_host(lab):
     run = (await lab.heal())["run"]
     await lab.http.patch("/v1/hosts/h1", json={"disabled": True})
     assert ((await lab.undo(run))["standing"], lab.held("vm")) == ("ok", small("h1"))
+
+
+async def test_heal_names_a_hold_while_another_rule_keeps_the_claim_too(lab):
+    await lab.claim("vm", small("h1"))
+    await lab.scan(times=2)
+    await lab.undo((await lab.heal())["run"])
+    (finding,) = (await lab.heal())["findings"]
+    assert "scanned twice" in finding["reason"] and "on hold" in finding["reason"]

@@ -16,6 +16,7 @@ from moorage_reconciler.model.provider import PROVIDERS, Provider
 from moorage_reconciler.planning.findings import (
     Finding,
     cap_releases,
+    describe_hold,
     release_cap,
     usage_shifts,
     why_held,
@@ -83,6 +84,9 @@ def judge_with_brakes(uuid: str, situation: Situation) -> Finding | None:
     finding = judge_guest(uuid, situation)
     if finding is None or finding.kind not in situation.policy.kinds:
         return None
+    if finding.action == "keep" and (hold := situation.fleet.get(HOLDS, uuid)):
+        # The other reason passes by itself, and this one does not.
+        return replace(finding, reason=f"{finding.reason}; also, {describe_hold(hold)}")
     if not finding.plan:
         return finding
     if why := why_held(finding.plan, lambda each: situation.fleet.get(HOLDS, each)):
