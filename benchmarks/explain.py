@@ -2,7 +2,8 @@
 
 The fleet is the Placement benchmark's, with every NUMA node's usage then moved by a random amount,
 so that hardly two hosts are alike. A second fleet has the same resources on four nodes a host, with
-the GPUs under two of them. The answers are computed and encoded in this process.
+the GPUs under two of them. The third is `mixed_fleet`, which is asked about the flavors whose count
+depends on the order of the scheduler's choices. Answers are computed and encoded in this process.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ from functools import partial
 
 import msgspec
 
+from benchmarks import mixed_fleet
+from benchmarks.mixed_fleet import BANDWIDTH, FAST_MEMORY, PHYSNETS
 from benchmarks.placement import fleet as seeded
 from benchmarks.placement.queries import QUERIES
 from moorage_common.wire.capacity import Capacity, CapacityQuestion
@@ -50,6 +53,8 @@ SEARCHES = {name: query.path.partition("?")[2] for name, query in QUERIES.items(
 SEARCHES["two nodes"] = (
     "resources1=VCPU:41,MEMORY_MB:8192&resources2=VCPU:50,MEMORY_MB:8192&group_policy=isolate"
 )
+SEARCHES["unequal nodes"] = "resources1=VCPU:7,MEMORY_MB:15000&resources2=VCPU:9,MEMORY_MB:20001"
+SEARCHES["unequal nodes"] += "&group_policy=none"
 HOPELESS = {
     "too wide": "resources=VCPU:160,MEMORY_MB:4096",
     "several lacks": "resources=VCPU:300,MEMORY_MB:900000,PGPU:1&required=HW_CPU_X86_SGX",
@@ -74,6 +79,31 @@ ON_FOUR_NODES = [
     Flavor("gpu-model", 8, 16384, 20, {"resources:PGPU": "1", f"trait:{GPU_MODEL}": "required"}),
     Flavor("bonded", 4, 8192, 20, BONDED),
 ]
+ANY_PAGES = {"hw:mem_page_size": "any"}
+GPU, VF = {"resources:PGPU": "1"}, {"resources1:SRIOV_NET_VF": "1"}
+TWO_NETWORKS = VF | {"resources2:SRIOV_NET_VF": "1"}
+TWO_NETWORKS |= {f"trait{n}:{name}": "required" for n, name in enumerate(PHYSNETS, 1)}
+UNEQUAL_VFS = VF | {"resources2:SRIOV_NET_VF": "2"}
+ON_MIXED = [
+    Flavor("small", 2, 4096, 20),
+    Flavor("medium", 8, 16384, 20),
+    Flavor("over-max-unit", 40, 32768, 20),
+    Flavor("any-pages", 4, 8192, 20, ANY_PAGES),
+    Flavor("any-pages-1-node", 4, 8192, 20, ANY_PAGES | {"hw:numa_nodes": "1"}),
+    Flavor("any-pages-2-nodes", 8, 16384, 20, ANY_PAGES | TWO),
+    Flavor("two-nodes", 4, 8192, 20, TWO),
+    Flavor("bonded", 4, 8192, 20, BONDED),
+    Flavor("bonded-2-nodes", 8, 16384, 20, BONDED | TWO),
+    Flavor("two-networks", 4, 8192, 20, TWO_NETWORKS),
+    Flavor("two-networks-2-nodes", 8, 16384, 20, TWO_NETWORKS | TWO),
+    Flavor("unequal-vfs", 4, 8192, 20, UNEQUAL_VFS),
+    Flavor("bandwidth", 4, 8192, 20, TWO_NETWORKS | {f"resources1:{BANDWIDTH}": "1000000"}),
+    Flavor("gpu-vf-2-nodes", 8, 16384, 20, GPU | VF | TWO),
+    Flavor("gpu-model-vf", 8, 16384, 20, GPU | VF | {f"trait:{GPU_MODEL}": "required"}),
+    Flavor("node-trait", 4, 8192, 20, {f"trait:{FAST_MEMORY}": "required"}),
+    Flavor("no-node-trait", 4, 8192, 20, {f"trait:{FAST_MEMORY}": "forbidden"}),
+]
+FLEETS = {"2-node": SIZES, "4-node": ON_FOUR_NODES, "mixed": ON_MIXED}
 
 Work = Callable[[], Steps[Explanation | Capacity]]
 
@@ -98,7 +128,6 @@ def build(size: int, seed: int, *, four_nodes: bool = False) -> Fleet:
         hosts[root.uuid] = _host(host, topology)
     providers = {uuid: _provider(each) for uuid, each in source.providers.items()}
     fleet.apply({PROVIDERS: providers, CONSUMERS: consumers, HOSTS: hosts})
-    fleet.apply({FLAVORS: {each.name: each for each in (ON_FOUR_NODES if four_nodes else SIZES)}})
     if four_nodes:
         fleet.apply({TRAITS.custom: {GPU_MODEL: CustomName(GPU_MODEL)}})
     return fleet
@@ -157,18 +186,17 @@ def _provider(source: seeded.Provider) -> Provider:
     return PROVIDERS.from_store(made)
 
 
-def cases(fleet: Fleet, *, four_nodes: bool) -> dict[str, Work]:
+def cases(fleet: Fleet, kind: str) -> dict[str, Work]:
     fresh = dict.fromkeys(fleet.records(HOSTS), HostEvidence(interval=60.0))
     explainer = Explainer(query_from, fresh, lambda: 0.0)
     explain, capacity = partial(explainer.explain, fleet), partial(explainer.capacity, fleet)
     found: dict[str, Work] = {}
-    kind = "4-node" if four_nodes else "flavor"
     for name in fleet.records(FLAVORS):
         found[f"explain {kind} {name}"] = partial(explain, ExplainQuestion(flavor=name))
         found[f"capacity {kind} {name}"] = partial(capacity, CapacityQuestion(flavor=name))
-    if four_nodes:
+    if kind != "2-node":
         return dict(sorted(found.items()))
-    for name in ("flat", "nested", "gpu", "wide-nofit", "pigeonhole", "two nodes"):
+    for name in ("flat", "nested", "gpu", "wide-nofit", "pigeonhole", "two nodes", "unequal nodes"):
         found[f"explain {name}"] = partial(explain, ExplainQuestion(SEARCHES[name]))
         found[f"capacity {name}"] = partial(capacity, CapacityQuestion(SEARCHES[name]))
     for name, query in HOPELESS.items():
@@ -193,22 +221,26 @@ def timed(work: Work) -> tuple[float, float, str]:
         longest, resumed = max(longest, now - resumed), now
 
 
-def measure(options: argparse.Namespace, *, four_nodes: bool) -> list[str]:
+def measure(options: argparse.Namespace, kind: str) -> list[str]:
     """Print a table for one fleet, and give the cases that missed the target."""
-    fleet = build(options.hosts, options.seed, four_nodes=four_nodes)
+    if kind == "mixed":
+        fleet = mixed_fleet.build(options.hosts, options.seed)
+    else:
+        fleet = build(options.hosts, options.seed, four_nodes=kind == "4-node")
+    fleet.apply({FLAVORS: {each.name: each for each in FLEETS[kind]}})
     # A running reconciler has these indexes already.
     finish(index_of(fleet).snapshot())
     fleet.postings(CONSUMERS_BY_PROVIDER)
     gc.collect()
     gc.freeze()
-    print(f"{options.hosts:,} hosts, {len(fleet.all(CONSUMERS)):,} consumers, median of {RUNS}")
-    print(f"{'case':31}{'CPU s':>7}{'longest slice ms':>18}  answer")
+    print(f"{options.hosts:,} hosts, {kind}, median of {RUNS}")
+    print(f"{'case':37}{'CPU s':>7}{'longest slice ms':>18}  answer")
     slow = []
-    for name, work in cases(fleet, four_nodes=four_nodes).items():
+    for name, work in cases(fleet, kind).items():
         if options.only in name:
             totals, slices, verdicts = zip(*(timed(work) for _ in range(RUNS)), strict=True)
             seconds, longest = statistics.median(totals), 1000 * statistics.median(slices)
-            print(f"{name:31}{seconds:7.3f}{longest:18.0f}  {verdicts[0][:70]}", flush=True)
+            print(f"{name:37}{seconds:7.3f}{longest:18.0f}  {verdicts[0][:70]}", flush=True)
             slow += [name] if seconds > TARGET_SECONDS else []
     gc.unfreeze()
     return slow
@@ -219,8 +251,10 @@ def main() -> None:
     parser.add_argument("--hosts", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", default="", help="the cases whose names contain this")
+    parser.add_argument("--fleet", choices=FLEETS, help="only this one")
     options = parser.parse_args()
-    slow = measure(options, four_nodes=False) + measure(options, four_nodes=True)
+    kinds = [options.fleet] if options.fleet else FLEETS
+    slow = [name for kind in kinds for name in measure(options, kind)]
     if slow:
         sys.exit(f"over {TARGET_SECONDS:.0f} s: {', '.join(slow)}")
 

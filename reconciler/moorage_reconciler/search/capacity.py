@@ -6,6 +6,7 @@ are built alike pass through the same few states. So the search is asked once fo
 """
 
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from moorage_reconciler.model.provider import Inventory, Provider
 from moorage_reconciler.search.budget import MOST_STEPS, Budget
 from moorage_reconciler.search.demand import Demand, Need
 from moorage_reconciler.search.explain.words import is_cpu_or_memory, is_device, totals_of
+from moorage_reconciler.search.levels import thresholds
 from moorage_reconciler.search.query import Condition, Group, Query
 from moorage_reconciler.search.rules import why_unfit, why_wrong_traits
 from moorage_reconciler.search.site import Layout
@@ -55,8 +57,7 @@ class _Shape:
     """Those that the query could use."""
     positions: list[int]
     """Of those among all the cells of the query's classes."""
-    scales: list[tuple[int, int]]
-    """For each cell, the most that one guest could take, and the unit that its amounts share."""
+    thresholds: list[Sequence[int]]
     by_class: list[tuple[str, int, list[int]]]
     pooled: list[int]
     firsts: dict[Levels, Rows] = field(default_factory=dict)
@@ -108,8 +109,8 @@ class Filler:
         return Room(fits, first_out, stranded, shape.causes[levels])
 
     def _claim_all(self, shape: _Shape, free: list[int]) -> Steps[tuple[int, Levels]]:
-        fits, scales = 0, shape.scales
-        levels = [min(n, most) // unit for n, (most, unit) in zip(free, scales, strict=True)]
+        fits, steps = 0, shape.thresholds
+        levels = list(map(bisect_right, steps, free))
         while True:
             state = tuple(levels)
             if (rows := shape.firsts.get(state)) is None:
@@ -120,9 +121,7 @@ class Filler:
             fits += times
             for n, amount in rows:
                 free[n] = left = free[n] - times * amount
-                most, unit = scales[n]
-                if left < most:
-                    levels[n] = left // unit
+                levels[n] = bisect_right(steps[n], left)
 
     def _read(
         self, layout: Layout, providers: Sequence[Provider]
@@ -177,17 +176,15 @@ class Filler:
             [_only(usable, place, each) for place, each in enumerate(providers)],
             cells,
             positions=[n for n, cell in enumerate(every) if cell in usable],
-            scales=[self._scale(providers[place], name) for place, name in cells],
+            thresholds=[
+                thresholds(demand, k, providers[p].inventories[k].max_unit) for p, k in cells
+            ],
             by_class=[
                 (name, total, [n for n, cell in enumerate(cells) if cell[1] == name])
                 for name, total in self.totals.items()
             ],
             pooled=[n for n, (place, _) in enumerate(cells) if place in layout.sharing],
         )
-
-    def _scale(self, provider: Provider, name: str) -> tuple[int, int]:
-        amounts = self._demand.contested.get(name, [self.totals[name]])
-        return min(provider.inventories[name].max_unit, self.totals[name]), math.gcd(*amounts)
 
     def _first(self, demand: Demand, shape: _Shape, free: Sequence[int]) -> Steps[Rows]:
         """The search's first candidate on a host of this shape with this much free."""
@@ -235,7 +232,7 @@ def _gives(inventory: Inventory | None, amount: int) -> bool:
 
 
 def _names_in(conditions: Sequence[Condition]) -> frozenset[str]:
-    return frozenset().union(*(names for c in conditions for names in (*c.required, c.forbidden)))
+    return frozenset().union(*(each.names() for each in conditions))
 
 
 def _cpus_and_memory_of(query: Query) -> Query:

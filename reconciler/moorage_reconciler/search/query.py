@@ -14,6 +14,9 @@ class Condition(Struct, frozen=True):
     def __bool__(self) -> bool:
         return bool(self.required or self.forbidden)
 
+    def names(self) -> frozenset[str]:
+        return self.forbidden.union(*self.required)
+
     def first_missing(self, names: Collection[str]) -> frozenset[str] | None:
         for any_of in self.required:
             if any_of.isdisjoint(names):

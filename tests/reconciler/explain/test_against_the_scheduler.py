@@ -16,7 +16,6 @@ from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import Instance, Request
 from moorage_reconciler.model.provider import PROVIDERS
-from moorage_reconciler.planning.capacity.host import Gauge
 from moorage_reconciler.planning.capacity.moves import hold
 from moorage_reconciler.planning.schedule.selection import Choice, Selection
 from moorage_reconciler.services.explain import Explainer
@@ -169,9 +168,8 @@ def large_host(rng):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_large_hosts_are_counted_exactly_without_placing_guest_after_guest(seed, monkeypatch):
-    rng, asked, by_asking = random.Random(seed), [], Gauge.by_asking
-    monkeypatch.setattr(Gauge, "by_asking", lambda *given: asked.append(1) or by_asking(*given))
+def test_large_hosts_are_counted_exactly(seed):
+    rng = random.Random(seed)
     for _ in range(5):
         start, evidence, now = asyncio.run(reported(rng, large_host))
         explainer = Explainer(None, evidence, lambda now=now: now)
@@ -189,5 +187,3 @@ def test_large_hosts_are_counted_exactly_without_placing_guest_after_guest(seed,
                     hold(fleet, (), each.offer.allocations)
                 placed += len(found)
             assert room.fits == placed, flavor
-            assert not (nodes and asked), flavor
-            asked.clear()

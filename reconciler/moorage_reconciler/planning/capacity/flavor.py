@@ -1,20 +1,26 @@
 """How many more of a flavor the scheduler would place before it found no valid host."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 
-from moorage_common.wire.capacity import Capacity, Fragmentation
+from moorage_common.wire.capacity import Capacity
 from moorage_reconciler.model.fleet import Steps
-from moorage_reconciler.planning.capacity.host import Gauge, Stock
+from moorage_reconciler.planning.capacity.host import Gauge, Reading
 from moorage_reconciler.planning.capacity.query import POOL_RAN_OUT
 from moorage_reconciler.planning.capacity.tally import Tally
-from moorage_reconciler.planning.explain.filters import barriers, wrong_traits
+from moorage_reconciler.planning.capacity.turns import Turns
+from moorage_reconciler.planning.explain.filters import barriers
 from moorage_reconciler.planning.explain.hosts import Roster
 from moorage_reconciler.planning.explain.launch import Launch
 from moorage_reconciler.planning.fit.compute import DISK_GB
+from moorage_reconciler.planning.schedule.fitting import Fitting
+from moorage_reconciler.search.bits import union
+from moorage_reconciler.search.budget import Budget
 from moorage_reconciler.search.capacity import Room
 from moorage_reconciler.search.explain.probe import Probe
 from moorage_reconciler.search.explain.words import counted
+from moorage_reconciler.search.site import Layout
 
 _HOSTS_BETWEEN_PAUSES = 8
 
@@ -23,7 +29,7 @@ def capacity_for_launch(
     probe: Probe, roster: Roster, launch: Launch, without: Collection[str] = ()
 ) -> Steps[Capacity]:
     gauge = Gauge(probe, launch.needs)
-    filling, tally = _Filling(gauge), Tally(roster, gauge.each)
+    filling, tally = _Filling(probe.budget), Tally(roster, launch.needs.each)
     passed_over: Counter[str] = Counter()
     for done, host in enumerate(roster.by_root.values()):
         if host.root in without or (tree := probe.fleet.tree(host.root)) is None:
@@ -32,7 +38,7 @@ def capacity_for_launch(
         if barred := barriers(roster, host, tree.root, launch):
             passed_over[barred[0].summary] += 1
         else:
-            room = yield from filling.fill(gauge.stock(host))
+            room = yield from filling.fill(gauge.read(host))
         tally.rooms.append((tree.root, room))
         if not done % _HOSTS_BETWEEN_PAUSES:
             yield
@@ -42,48 +48,91 @@ def capacity_for_launch(
     return tally.capacity(launch.title, filling.free, notes)
 
 
-class _Filling:
-    def __init__(self, gauge: Gauge) -> None:
-        self.free: Counter[str] = Counter()
-        self.pool_ran_out = False
-        self._gauge = gauge
-        self._pools: dict[str, int] = {}
-        compute = {name for choice in gauge.needs.compute for name in choice}
-        self._others = gauge.each.keys() - compute
-        self._certain = [*gauge.always, *sorted(self._others)]
+class _Build:
+    """What the hosts with one `Fitting` and layout have in common."""
 
-    def fill(self, stock: Stock) -> Steps[Room | None]:
-        """None if the host could not take the flavor however much room it had."""
-        gauge, needs = self._gauge, self._gauge.needs
-        choices = gauge.choices(stock)
-        if not choices or not stock.holders.keys() >= self._others or wrong_traits(stock, needs):
-            return None
-        free = {name: stock.free(name) for name in stock.holders}
-        store = stock.base[-1]
-        if needs.disk_gb and not store.inventories[DISK_GB].allows(needs.disk_gb):
-            return None
-        for name, amount in free.items():
-            self.free[name] += amount
-        if store.uuid in self._pools:
-            self.free[DISK_GB] -= free[DISK_GB]
-            free[DISK_GB] = self._pools[store.uuid]
-        enough = {name: free[name] / gauge.each[name] for name in self._certain}
-        if pages := [name for each in choices for name in each if name not in gauge.always]:
-            enough[pages[0]] = sum(free[name] // gauge.each[name] for name in pages)
-        first_out = min(enough, key=enough.__getitem__)
-        most = int(enough[first_out])
-        fits = (yield from gauge.by_counting(stock, most)) if most else 0
-        if fits is None:
-            fits = yield from gauge.by_asking(stock, most)
-        if len(stock.base) > 1:
-            self._pools[store.uuid] = free[DISK_GB] - fits * needs.disk_gb
-            self.pool_ran_out |= fits > 0 and self._pools[store.uuid] < needs.disk_gb
-        return Room(
-            fits, first_out, most - fits, self._cause(stock, fits) if most > fits else "other"
+    def __init__(self, reading: Reading, budget: Budget) -> None:
+        fitting, needs = reading.fitting, reading.fitting.needs
+        self.turns = Turns(fitting, budget)
+        choices = [each for each in fitting.choices if all(map(each.cells_with, each.amounts))]
+        holders = {name: set[int]() for name in needs.always}
+        for choice in choices:
+            for name in choice.amounts:
+                holders.setdefault(name, set()).update(choice.cells_with(name))
+        for own in fitting.extras.fields.values():
+            for name, field in own.items():
+                holders.setdefault(name, set()).add(field.cell)
+        if fitting.disk is not None:
+            holders[DISK_GB].add(fitting.disk)
+        self.supplies = [
+            (k, needs.each[k], sorted(at), k in needs.always) for k, at in holders.items()
+        ]
+        lent = reading.layout.sharing.union(range(reading.layout.own, len(reading.providers)))
+        self.pooled = [
+            (cell, fitting.cells[cell].place, name)
+            for name, cells in holders.items()
+            for cell in cells
+            if fitting.cells[cell].place in lent
+        ]
+        self.capable = bool(choices) and all(holders.values()) and self._suits(fitting)
+
+    def _suits(self, fitting: Fitting) -> bool:
+        extras, disk_gb = fitting.extras, fitting.needs.disk_gb
+        met = union([self.turns.anywhere, *map(extras.met_at, extras.fields)])
+        return not extras.matcher.all_met & ~met and (
+            not disk_gb
+            or (fitting.disk is not None and fitting.cells[fitting.disk].inventory.allows(disk_gb))
         )
 
-    def _cause(self, stock: Stock, fits: int) -> Fragmentation:
-        gauge = self._gauge
-        if gauge.needs.extras.groups and gauge.holds_more_than(stock, fits):
-            return "device"
-        return "numa" if stock.layout.own > 1 else "other"
+
+class _Filling:
+    """Fills host after host. What one takes of a shared pool is gone for the next."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.free: Counter[str] = Counter()
+        self.pool_ran_out = False
+        self._budget = budget
+        self._builds: dict[tuple[Fitting, Layout], _Build] = {}
+        self._pools: dict[tuple[str, str], int] = {}
+
+    def fill(self, reading: Reading) -> Steps[Room | None]:
+        """None if the host could not take the flavor however much room it had."""
+        fitting, rooms, providers, layout = reading
+        if (build := self._builds.get((fitting, layout))) is None:
+            build = self._builds[fitting, layout] = _Build(reading, self._budget)
+        if not build.capable:
+            return None
+        free, needs = rooms.free, fitting.needs
+        pools = [(cell, (providers[place].uuid, name)) for cell, place, name in build.pooled]
+        for cell, key in pools:
+            if key in self._pools:
+                free[cell] = self._pools[key]
+                self.free[key[1]] -= free[cell]
+        first_out, most = self._scarcest(build, free)
+        fits = 0
+        if most:
+            on_disk = most if fitting.disk is None else free[fitting.disk] // needs.disk_gb
+            fits = yield from build.turns.fill(rooms, min(most, on_disk))
+        for cell, key in pools:
+            unpaid = needs.disk_gb if cell == fitting.disk and not needs.entangled else 0
+            self._pools[key] = left = free[cell] - fits * unpaid
+            self.pool_ran_out |= fits > 0 and left < needs.each[key[1]]
+        if most == fits:
+            return Room(fits, first_out, 0, "other")
+        if not build.turns.extras_are_left():
+            return Room(fits, first_out, most - fits, "device")
+        return Room(fits, first_out, most - fits, "numa" if layout.own > 1 else "other")
+
+    def _scarcest(self, build: _Build, free: list[int]) -> tuple[str, int]:
+        """The class, and how many guests it is enough for. Page sizes count as one class."""
+        first_out, least, pages, in_pages = "", math.inf, "", 0
+        for name, each, cells, always in build.supplies:
+            total = 0
+            for cell in cells:
+                total += free[cell]
+            self.free[name] += total
+            if not always:
+                pages, in_pages = pages or name, in_pages + total // each
+            elif total / each < least:
+                first_out, least = name, total / each
+        return (pages, in_pages) if pages and in_pages < least else (first_out, int(least))

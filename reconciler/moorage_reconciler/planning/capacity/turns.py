@@ -1,169 +1,263 @@
-"""Counting guests that each take from several of a host's nodes or devices.
+"""How many guests of a flavor the scheduler would put on one host.
 
-There the order of the scheduler's choices changes the count. Where no bound settles it, those
-choices are played through on plain numbers. Seeded tests hold them to the scheduler's own.
+The count is that of asking `Fitting.best` until it refuses, which is too slow for a fleet. So this
+skips ahead. Room only shrinks, so a kind of fit that has failed once is not tried again, and where
+the next guests are bound to go as the last one did, they are taken together. Seeded tests hold the
+count to the scheduler's.
 """
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping
+from bisect import bisect_right
 from dataclasses import dataclass
-from itertools import combinations, islice
 from operator import attrgetter
 
-from moorage_reconciler.model.host import Host
-from moorage_reconciler.model.provider import Provider
-from moorage_reconciler.planning.fit.compute import is_device
-from moorage_reconciler.planning.schedule.demand import Amounts
-from moorage_reconciler.planning.schedule.weighers import ACCELERATORS
+from moorage_reconciler.model.fleet import Steps
+from moorage_reconciler.planning.capacity import orders
+from moorage_reconciler.planning.schedule.cells import Rooms, Rows
+from moorage_reconciler.planning.schedule.extras import Match, Reach
+from moorage_reconciler.planning.schedule.fitting import Fitting
+from moorage_reconciler.planning.schedule.numa import MOST_NODE_SETS, Layouts, Share
+from moorage_reconciler.search.bits import union
+from moorage_reconciler.search.budget import Budget
 
-_MOST_NODE_SETS = 64
+_GUESTS_BETWEEN_PAUSES = 128
 _HUGE = 1 << 200
 _RANK = attrgetter("rank")
 
 
-def bounds(slots: Iterable[int], width: int) -> tuple[int, int]:
-    """How many guests get `width` different providers each, in the worst order and in the best.
-
-    It ends with room left on fewer than `width`, and at worst those are the roomiest.
-    """
-    ordered = sorted(slots)
-    rest = best = sum(ordered)
-    if len(ordered) < width:
-        return 0, 0
-    best //= width
-    for wanted in range(width - 1, 0, -1):
-        rest -= ordered.pop()
-        best = min(best, rest // wanted)
-    return max(-(-rest // width), ordered[-1]), best
-
-
 @dataclass(slots=True, eq=False)
-class Node:
-    provider: Provider
-    slots: int
+class _Node:
+    reach: Reach
+    rows: Rows
+    handicap: int
     level: int
     """What is free of its scarcest class, where a guest's share of any class is one unit."""
     ceiling: int
     """The level above which max_unit hides the room."""
-    handicap: int = 0
-    rank: int = 0
-    near: int = 0
-    """The devices beside it, as bits."""
-    served: int = 0
-    """How many guests those of its devices can serve that no other node has."""
-
-
-class Portion:
-    """What a guest takes of each of its nodes."""
-
-    def __init__(self, amounts: Amounts, count: int) -> None:
-        share = {name: amount // count for name, amount in amounts.items()}
-        self.unit = math.lcm(*share.values())
-        self._scales = [(name, amount, self.unit // amount) for name, amount in share.items()]
-
-    def roomy(self, providers: Iterable[Provider]) -> list[Node]:
-        """Those that hold it."""
-        return [node for each in providers if (node := self._node(each))]
-
-    def _node(self, provider: Provider) -> Node | None:
-        level = ceiling = _HUGE
-        for name, amount, scale in self._scales:
-            inventory = provider.inventories.get(name)
-            if inventory is None or not inventory.allows(amount):
-                return None
-            if (free := (inventory.capacity - provider.used.get(name, 0)) * scale) < level:
-                level = free
-            if (most := inventory.max_unit * scale) < ceiling:
-                ceiling = most
-        return Node(provider, level // self.unit, level, ceiling) if level >= self.unit else None
+    rank: int
+    taken: int = 0
 
 
 class Turns:
-    """One host, on which each guest takes a portion of `count` nodes, and `width` devices."""
+    """For hosts of one build, one after another."""
 
-    def __init__(
-        self, providers: Iterable[Provider], nodes: list[Node], count: int, width: int
-    ) -> None:
-        self.device_slots: list[int] = []
-        self._nodes, self._count, self._width = nodes, count, width
-        beside_gpu = {e.parent for e in providers if not ACCELERATORS.isdisjoint(e.inventories)}
-        for each in nodes:
-            each.handicap = _HUGE if each.provider.uuid in beside_gpu else 0
+    def __init__(self, fitting: Fitting, budget: Budget) -> None:
+        self._fitting, self._extras, self._budget = fitting, fitting.extras, budget
+        needs, everywhere = fitting.needs, fitting.extras.everywhere
+        choices = [each for each in fitting.choices if each.nodes]
+        self.anywhere = union(node.reach for each in choices for node in each.nodes) | everywhere
+        self._skips = not needs.entangled and all(
+            math.comb(len(each.shares), each.count) <= MOST_NODE_SETS for each in choices
+        )
+        self._one_split = self._skips and [len(each.nodes) for each in choices] == [2]
+        self._divides = not needs.entangled and orders.compute_divides(fitting)
+        self._competes = orders.extras_compete(fitting)
+        self._alike = orders.nodes_bear_alike(fitting)
+        self._columns = [
+            [(each.cells_with(name), name in needs.always, n) for name, n in each.amounts.items()]
+            for each in choices
+        ]
+        self._phases = [
+            _Phase(each, far, everywhere, self._alike)
+            for far in fitting.reaches
+            for each in choices
+            if len(each.shares) >= each.count
+        ]
+        self._free: list[int] = []
+        self._state = 0
 
-    def locate(self, host: Host, devices: Mapping[str, int]) -> None:
-        """Put the nodes in the scheduler's order, and beside their devices, given with slots."""
-        self.device_slots = list(devices.values())
-        bits = {uuid: 1 << position for position, uuid in enumerate(devices)}
-        by_uuid = {each.provider.uuid: each for each in self._nodes}
-        located = []
-        served: dict[int | None, int] = {}
-        near: dict[int | None, int] = {None: (1 << len(devices)) - 1}
-        for wanted in host.tree.providers:
-            uuid, number = host.providers[wanted.key], wanted.numa_node
-            if uuid in by_uuid:
-                located.append((by_uuid[uuid], number))
-            elif uuid in bits and number is not None and is_device(wanted):
-                near[number] = near.get(number, 0) | bits[uuid]
-                near[None] ^= bits[uuid]
-                served[number] = served.get(number, 0) + devices[uuid]
-        for node, number in located:
-            node.near = -1 if number is None else near.get(number, 0) | near[None]
-            node.served = served.get(number, 0)
-        self._nodes = [node for node, _ in located]
+    def fill(self, rooms: Rooms, most: int) -> Steps[int]:
+        """It takes the guests' extras out of `rooms`, and leaves the rest of that meaningless."""
+        self._free, self._state = rooms.free, self._extras.state(rooms.free)
+        if self._divides:
+            most = min(most, self._in_whole_steps())
+            if not self._competes:
+                return self._serve(self.anywhere, most)
+        left = most
+        for phase in self._phases if self._skips else ():
+            if left and self._extras[self._state & phase.reach]:
+                left -= yield from self._unsplit(phase, rooms.largest, left)
+        if not (self._skips and self._fitting.needs.numa_nodes):
+            left -= yield from self._one_by_one(rooms, left)
+        return most - left
 
-    def takes_the_roomiest(self) -> bool:
-        """Whether the scheduler's order of nodes is the best one, devices aside."""
-        nodes = self._nodes
-        return not [e for e in nodes if e.level > e.ceiling or e.handicap != nodes[0].handicap]
+    def extras_are_left(self) -> bool:
+        """For one more guest, on the host that was filled last."""
+        return self._extras[self._state & self.anywhere] is not None
 
-    def always_finds_a_device_near(self) -> bool:
-        """Whether any choice of nodes has one whose own devices outlast its room."""
-        return self._width == 1 and sum([e.served < e.slots for e in self._nodes]) < self._count
+    def _in_whole_steps(self) -> int:
+        cpus, memory = _HUGE, 0
+        free, cells = self._free, self._fitting.cells
+        for columns in self._columns:
+            pages = _HUGE
+            for numbers, always, amount in columns:
+                step = cells[numbers[0]].inventory.step_size if numbers else 1
+                guests = sum([free[n] // step for n in numbers]) * step // amount
+                if always:
+                    cpus = min(cpus, guests)
+                else:
+                    pages = guests
+            memory += pages
+        return min(cpus, memory)
 
-    def play(self, unit: int, most: int) -> int:
-        """How many the scheduler places unsplit. `device_slots` is what they leave."""
-        nodes, count, width = self._nodes, self._count, self._width
-        stocked, placed = (1 << len(self.device_slots)) - 1, 0
+    def _one_by_one(self, rooms: Rooms, most: int) -> Steps[int]:
+        fitting, free, placed = self._fitting, self._free, 0
+        for turn in itertools.count(1):
+            if placed == most or not self.extras_are_left():
+                break
+            fit = fitting.best_split(rooms, self._state) if self._skips else fitting.best(rooms)
+            if fit is None:
+                break
+            if self._one_split and self._is_even(fit.rows):
+                placed += self._run(fit.rows, fit.reach, most - placed)
+                continue
+            for cell, amount in fit.rows:
+                free[cell] -= amount
+            self._take(fit.match, 1)
+            placed += 1
+            if fitting.needs.entangled:
+                most = self._after_disk(placed, most)
+            if not turn % _GUESTS_BETWEEN_PAUSES:
+                self._budget.charge(10 * _GUESTS_BETWEEN_PAUSES)
+                yield
+        return placed
+
+    def _is_even(self, rows: Rows) -> bool:
+        """Equal parts of each class, from all the nodes that have any, are given again."""
+        free, parts = self._free, dict(rows)
+        for cells, _, amount in self._columns[0]:
+            roomy = [cell for cell in cells if free[cell]]
+            for cell in roomy:
+                if parts.get(cell, 0) * len(roomy) != amount:
+                    return False
+        return True
+
+    def _after_disk(self, placed: int, most: int) -> int:
+        """The extras draw on the guest's own cells, so each guest's disk is taken as it comes."""
+        free, disk, amount = self._free, self._fitting.disk, self._fitting.needs.disk_gb
+        if disk is not None:
+            free[disk] -= amount
+            most = min(most, placed + free[disk] // amount)
+        self._state = self._extras.state(free)
+        return most
+
+    def _unsplit(self, phase: "_Phase", largest: list[int], most: int) -> Steps[int]:
+        free, count, placed = self._free, phase.count, 0
+        if phase.node_by_node:
+            for rows, _, reach in phase.shares:
+                placed += self._run(rows, reach, most - placed)
+            return placed
+        nodes = phase.roomy(free, largest)
+        if phase.any_extras and len(nodes) > count:
+            at_worst, at_best = orders.bounds([e.level // phase.unit for e in nodes], count)
+            last = phase is self._phases[-1] and count > 1
+            if at_worst >= most or (last and (at_worst == at_best or _roomiest_go_first(nodes))):
+                return self._serve(phase.reach, min(most, at_best))
+        playing = nodes.copy()
+        while len(playing) > count:
+            played = self._play(phase, playing, min(most - placed, _GUESTS_BETWEEN_PAUSES))
+            placed += played
+            if played < _GUESTS_BETWEEN_PAUSES:
+                break
+            self._budget.charge(2 * played)
+            yield
         for node in nodes:
-            node.rank = node.handicap - min(node.level, node.ceiling)
-        while placed < most and len(nodes) >= count and stocked.bit_count() >= width:
-            ranked = sorted(nodes, key=_RANK)
-            for chosen in islice(combinations(ranked, count), _MOST_NODE_SETS):
-                near = 0
+            for cell, amount in node.rows:
+                free[cell] -= node.taken * amount
+        if len(playing) == count:
+            rows = [row for node in playing for row in node.rows]
+            placed += self._run(rows, union([node.reach for node in playing]), most - placed)
+        return placed
+
+    def _play(self, phase: "_Phase", nodes: list[_Node], most: int) -> int:
+        """`Layouts.even` guest after guest, for as long as there is a choice of nodes."""
+        extras, count, unit, placed = self._extras, phase.count, phase.unit, 0
+        while placed < most and len(nodes) > count:
+            state = self._state
+            for chosen in itertools.combinations(sorted(nodes, key=_RANK), count):
+                reach = 0
                 for node in chosen:
-                    near |= node.near
-                if (near := near & stocked).bit_count() >= width:
+                    reach |= node.reach
+                if match := extras[state & reach]:
                     break
             else:
-                if count == 1:
-                    room = sum(each.level // unit for each in nodes)
-                    return placed + self._take_far(stocked, min(most - placed, room))
-                chosen, near = tuple(ranked[:count]), stocked
+                break
             for node in chosen:
+                node.taken += 1
                 node.level = level = node.level - unit
                 node.rank = node.handicap - (level if level < node.ceiling else node.ceiling)
                 if level < unit:
                     nodes.remove(node)
-            stocked ^= self._take(near, 1)
+            if match.takes:
+                self._take(match, 1)
             placed += 1
         return placed
 
-    def _take(self, devices: int, guests: int) -> int:
-        """Serve guests from the first of these devices. Gives those that run out."""
-        slots, emptied = self.device_slots, 0
-        for _ in range(self._width):
-            first = devices & -devices
-            devices ^= first
-            slots[position := first.bit_length() - 1] -= guests
-            if not slots[position]:
-                emptied |= first
-        return emptied
+    def _run(self, rows: Rows, reach: Reach, most: int) -> int:
+        """Guests that all take these rows."""
+        free = self._free
+        for cell, amount in rows:
+            if (guests := free[cell] // amount) < most:
+                most = guests
+        if most and (most := self._serve(reach, most)):
+            for cell, amount in rows:
+                free[cell] -= most * amount
+        return most
 
-    def _take_far(self, stocked: int, most: int) -> int:
-        """No node has enough devices beside it any more, so the nodes decide nothing."""
-        left = most
-        while left and stocked.bit_count() >= self._width:
-            guests = min(left, *[n for n in self.device_slots if n][: self._width])
-            stocked ^= self._take(stocked, guests)
+    def _serve(self, reach: Reach, most: int) -> int:
+        """Give extras to guests. The choice stays the same until the state changes."""
+        free, left = self._free, most
+        while left and (match := self._extras[self._state & reach]):
+            guests = left
+            for amount, field in match.takes:
+                if (same := (free[field.cell] - field.most) // amount + 1) < guests:
+                    guests = same if same > 1 else 1
+            self._take(match, guests)
             left -= guests
         return most - left
+
+    def _take(self, match: Match, guests: int) -> None:
+        free = self._free
+        for amount, (cell, most, steps, shift, bits) in match.takes:
+            free[cell] = left = free[cell] - guests * amount
+            if left < most:
+                self._state = self._state & ~bits | bisect_right(steps, left) << shift
+
+
+class _Phase:
+    """The guests that are not split, have one page size, and have near devices or else any."""
+
+    def __init__(self, layouts: Layouts, far: Reach, everywhere: Reach, alike: bool) -> None:
+        self.count = layouts.count
+        self.shares = [Share(rows, gpu, reach | far) for rows, gpu, reach in layouts.shares]
+        reaches = [each.reach for each in self.shares]
+        self.reach = union(reaches)
+        same = alike and len(set(reaches)) == 1
+        self.any_extras = same and self.reach & everywhere == everywhere
+        """Whether the choice of nodes has no bearing on the extras, now or later."""
+        apart = sum(each & everywhere for each in reaches) == self.reach & everywhere
+        self.node_by_node = self.count == 1 and (same or apart)
+        """Whether the end is the same if each node is filled before the next."""
+        self.unit = math.lcm(*(amount for _, amount in self.shares[0].rows))
+
+    def roomy(self, free: list[int], largest: list[int]) -> list[_Node]:
+        nodes, unit = [], self.unit
+        for rows, beside_gpu, reach in self.shares:
+            level = ceiling = _HUGE
+            for cell, amount in rows:
+                scale = unit // amount
+                if free[cell] * scale < level:
+                    level = free[cell] * scale
+                if largest[cell] * scale < ceiling:
+                    ceiling = largest[cell] * scale
+            if level >= unit:
+                handicap = _HUGE if beside_gpu else 0
+                rank = handicap - (level if level < ceiling else ceiling)
+                nodes.append(_Node(reach, rows, handicap, level, ceiling, rank))
+        return nodes
+
+
+def _roomiest_go_first(nodes: list[_Node]) -> bool:
+    """That order is the best one."""
+    return not [e for e in nodes if e.level > e.ceiling or e.handicap != nodes[0].handicap]

@@ -1,11 +1,11 @@
 """The scheduler's filters in an operator's words. It stops at the first; these go on."""
 
-from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import Provider
-from moorage_reconciler.planning.capacity.host import Gauge, Stock, nodes_of, slots_on
+from moorage_reconciler.planning.capacity.host import Gauge
 from moorage_reconciler.planning.explain.hosts import DISABLED, Roster
 from moorage_reconciler.planning.explain.launch import Launch
+from moorage_reconciler.planning.explain.stock import Stock
 from moorage_reconciler.planning.fit.compute import DISK_GB
 from moorage_reconciler.planning.groups import Place
 from moorage_reconciler.planning.schedule import filters
@@ -47,7 +47,7 @@ def barriers(roster: Roster, host: Host, root: Provider, launch: Launch) -> list
     return found
 
 
-def wrong_traits(stock: Stock, needs: Needs) -> list[Lack]:
+def _wrong_traits(stock: Stock, needs: Needs) -> list[Lack]:
     if not needs.traits:
         return []
     everything = (*stock.providers, *stock.base)
@@ -60,20 +60,20 @@ def wrong_traits(stock: Stock, needs: Needs) -> list[Lack]:
     return found + [lacks.forbidden_trait(name) for name in sorted(present)]
 
 
-def shortfalls(gauge: Gauge, stock: Stock) -> Steps[list[Lack]]:
+def shortfalls(gauge: Gauge, stock: Stock) -> list[Lack]:
     """What a host lacks in traits and room. Its barriers must have been lifted in `stock.host`."""
-    if found := wrong_traits(stock, gauge.needs) + _shortages(gauge, stock):
+    if found := _wrong_traits(stock, gauge.needs) + _shortages(gauge.needs, stock):
         return found
-    return [] if (yield from gauge.takes_one(stock)) else [_misfit(gauge, stock)]
+    reading = gauge.read(stock.host)
+    return [] if reading.fitting.best(reading.rooms) else [_misfit(gauge.needs, stock)]
 
 
-def _shortages(gauge: Gauge, stock: Stock) -> list[Lack]:
-    needs = gauge.needs
-    by_choice = [_short_of(each, stock) for each in gauge.choices(stock) or needs.compute[-1:]]
+def _shortages(needs: Needs, stock: Stock) -> list[Lack]:
+    by_choice = [_short_of(each, stock) for each in stock.choices or needs.compute[-1:]]
     found = min(by_choice, key=len)
-    if found and needs.numa_nodes and (choices := gauge.choices(stock)):
+    if found and needs.numa_nodes and stock.choices:
         # More in total would not be enough, so the nodes say how near a miss it is.
-        gap = _gap_on_nodes(choices[by_choice.index(found)], needs.numa_nodes, stock)
+        gap = _gap_on_nodes(stock.choices[by_choice.index(found)], needs.numa_nodes, stock)
         found = [each._replace(gap=max(each.gap, gap)) for each in found]
     if needs.disk_gb and why_no_room(stock.base[-1], DISK_GB, needs.disk_gb):
         found.append(lacks.no_room(DISK_GB, needs.disk_gb, stock.base[-1:]))
@@ -84,7 +84,7 @@ def _gap_on_nodes(amounts: Amounts, count: int, stock: Stock) -> float:
     """How much of a share is missing on the last of the nodes that would be needed."""
     gaps = sorted(
         max([1 - room(node, name) * count / amount for name, amount in amounts.items()])
-        for node in nodes_of(stock, amounts)
+        for node in stock.nodes(amounts)
     )
     return gaps[count - 1] if count <= len(gaps) else 1.0
 
@@ -99,14 +99,13 @@ def _short_of(amounts: Amounts, stock: Stock) -> list[Lack]:
     return found
 
 
-def _misfit(gauge: Gauge, stock: Stock) -> Lack:
+def _misfit(needs: Needs, stock: Stock) -> Lack:
     """Every total is there, and yet the scheduler finds no way."""
-    needs = gauge.needs
     for group in needs.extras.groups:
         for name, amount in group.resources.items():
             if all(why_no_room(each, name, amount) for each in stock.holders[name]):
                 return lacks.no_room(name, amount, stock.providers)
-        roomy = [each for each in stock.providers if slots_on(each, group.resources)]
+        roomy = [each for each in stock.providers if _holds(each, group.resources)]
         if group.suffix and not roomy:
             return lacks.no_room_together(group.resources, stock.providers)
         misses = [why_wrong_traits(each, group.traits) for each in roomy]
@@ -115,8 +114,8 @@ def _misfit(gauge: Gauge, stock: Stock) -> Lack:
             relation = "with" if missing else "without"
             text = f"no free {either(group.resources)} {relation} trait {either(miss.names)}"
             return plainly("missing_trait" if missing else "forbidden_trait", text, 0.5)
-    amounts = gauge.choices(stock)[0]
-    if not gauge.surely_holds(stock, amounts) and (
+    amounts = stock.choices[0]
+    if (needs.numa_nodes or not _divisible(amounts, stock)) and (
         lack := _no_layout(amounts, needs.numa_nodes or 1, stock)
     ):
         return lack
@@ -127,12 +126,22 @@ def _misfit(gauge: Gauge, stock: Stock) -> Lack:
     return lacks.COMPETING
 
 
+def _holds(provider: Provider, amounts: Amounts) -> bool:
+    return not any(why_no_room(provider, name, amount) for name, amount in amounts.items())
+
+
+def _divisible(amounts: Amounts, stock: Stock) -> bool:
+    """Whether the nodes give any share of what they have room for."""
+    units = [each.inventories[name] for name in amounts for each in stock.holders[name]]
+    return all(each.min_unit == each.step_size == 1 for each in units)
+
+
 def _no_layout(amounts: Amounts, count: int, stock: Stock) -> Lack | None:
     share = {name: amount // count for name, amount in amounts.items()}
     if not share:
         return None
-    nodes = nodes_of(stock, share)
-    roomy = sum(bool(slots_on(node, share)) for node in nodes)
+    nodes = stock.nodes(share)
+    roomy = sum(_holds(node, share) for node in nodes)
     if roomy >= count:
         return None
     for name, amount in share.items():

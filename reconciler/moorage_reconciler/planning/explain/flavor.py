@@ -18,6 +18,7 @@ from moorage_reconciler.planning.explain.funnel import MOST_MISSES, Funnel, Pric
 from moorage_reconciler.planning.explain.hosts import Roster, enabled
 from moorage_reconciler.planning.explain.launch import Launch
 from moorage_reconciler.planning.explain.spelling import typos_in
+from moorage_reconciler.planning.explain.stock import stock_of
 from moorage_reconciler.planning.schedule import filters
 from moorage_reconciler.planning.schedule.filters import Ruling
 from moorage_reconciler.planning.schedule.host import offer_of
@@ -52,8 +53,8 @@ def explain_launch(probe: Probe, roster: Roster, launch: Launch) -> Steps[Explan
         if (tree := probe.fleet.tree(host.root)) is None:
             continue
         found = barriers(roster, host, tree.root, launch)
-        stock = gauge.stock(_opened(probe, host) if found else host)
-        if found := found + (yield from shortfalls(gauge, stock)):
+        stock = stock_of(probe, _opened(probe, host) if found else host, launch.needs)
+        if found := found + shortfalls(gauge, stock):
             found.sort(key=lambda lack: _RANK[lack.reason])
             misses.append((host, found))
         else:

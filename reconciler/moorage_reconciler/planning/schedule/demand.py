@@ -58,6 +58,23 @@ class Needs:
     def extra_totals(self) -> Counter[str]:
         return sum((Counter(group.resources) for group in self.extras.groups), Counter())
 
+    @functools.cached_property
+    def each(self) -> Counter[str]:
+        """What a guest takes. Of the classes for memory, it takes only one."""
+        own = {name: amount for choice in self.compute for name, amount in choice.items()}
+        return Counter(own) + Counter({DISK_GB: self.disk_gb}) + self.extra_totals
+
+    @functools.cached_property
+    def always(self) -> list[str]:
+        """The classes that it takes whatever the page size."""
+        paged = {name for each in self.compute for name in each}
+        return [k for k in self.each if k not in paged or all(k in each for each in self.compute)]
+
+    @functools.cached_property
+    def entangled(self) -> bool:
+        """Whether the extras ask for more of the guest's own CPUs, memory or disk."""
+        return any(self.each[name] > amount for name, amount in self.extra_totals.items())
+
     def as_query(self) -> Query:
         """The candidates query for the guest unsplit. Zone and NUMA locality are not in it."""
         own = next((group.resources for group in self.extras.groups if not group.suffix), {})

@@ -3,41 +3,29 @@
 The answer depends only on the host and its tree, so it holds until either changes.
 """
 
-from collections.abc import Iterator, Mapping
-from enum import IntEnum
-from itertools import islice
+import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from moorage_reconciler.model.consumer import Allocation, rows_of
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import Host
-from moorage_reconciler.model.provider import PROVIDERS, Provider, Tree
-from moorage_reconciler.planning.fit.compute import DISK_GB, is_device
+from moorage_reconciler.model.provider import PROVIDERS, Tree
+from moorage_reconciler.planning.fit.compute import DISK_GB
 from moorage_reconciler.planning.schedule import filters
+from moorage_reconciler.planning.schedule.cells import Rooms
 from moorage_reconciler.planning.schedule.demand import Amounts, Needs
+from moorage_reconciler.planning.schedule.extras import STEPS_FOR_A_HOST
 from moorage_reconciler.planning.schedule.filters import Ruling, Stage
-from moorage_reconciler.planning.schedule.numa import Cells, even_layouts, split_layouts
-from moorage_reconciler.planning.schedule.weighers import accelerators_of
+from moorage_reconciler.planning.schedule.fitting import Fit, Fitting, Locality
+from moorage_reconciler.planning.schedule.fittings import Fittings
 from moorage_reconciler.search.budget import Budget, TooMuchWork
-from moorage_reconciler.search.candidates import Candidate
-from moorage_reconciler.search.demand import Demand
 from moorage_reconciler.search.rules import room, why_no_room
 from moorage_reconciler.search.site import arrange, lenders_to
-from moorage_reconciler.search.solve import solve
 
-_MOST_DEVICE_CHOICES = 256
-_SEARCH_STEPS = 20_000
+_MOST_KINDS_KEPT = 32
+_MOST_KEPT_FOR_A_KIND = 10_000
 _NEVER_LENT = frozenset(["PGPU", "VGPU", "SRIOV_NET_VF", "PCI_DEVICE"])
-_NO_EXTRAS = Candidate({}, {})
-
-
-class Locality(IntEnum):
-    """Lower is better, and counts for more than any weigher."""
-
-    LOCAL = 0
-    FAR_DEVICES = 1
-    SPLIT = 2
-    NOWHERE = 3
 
 
 class Offer(NamedTuple):
@@ -71,7 +59,7 @@ def offer_of(fleet: FleetView, host: Host, needs: Needs) -> Offer | Ruling:
     if tree is None:
         return Ruling(Stage.ENABLED, "no host is enabled")
     try:
-        return _why_filtered(host, tree, needs) or _Fitting(fleet, host, tree, needs).best()
+        return _why_filtered(host, tree, needs) or _Asking(fleet, host, tree, needs).best()
     except TooMuchWork:
         return Ruling(Stage.LOCALITY, "its groups of resources take too long to match")
 
@@ -85,35 +73,42 @@ def _why_filtered(host: Host, tree: Tree, needs: Needs) -> Ruling | None:
     )
 
 
-class _Fitting:
+@functools.lru_cache(maxsize=_MOST_KINDS_KEPT)
+def _fittings_for(needs: Needs) -> Fittings:
+    """They hold nothing of any one host, so they never go stale."""
+    return Fittings(needs, Budget())
+
+
+class _Asking:
     def __init__(self, fleet: FleetView, host: Host, tree: Tree, needs: Needs) -> None:
-        self._fleet, self._tree, self._needs = fleet, tree, needs
-        self._wanted = {host.providers[each.key]: each for each in host.tree.providers}
-        self._pool = fleet.get(PROVIDERS, host.pool) if host.pool else None
-        self._lenders = lenders_to(tree, fleet) if needs.extras.groups else {}
-        self._budget = Budget(_SEARCH_STEPS)
-        self._base = [tree.root, self._pool] if self._pool and needs.disk_gb else [tree.root]
+        self._host, self._tree, self._needs = host, tree, needs
+        self._pool = fleet.get(PROVIDERS, host.pool) if host.pool and needs.disk_gb else None
+        if needs.extras.groups:
+            lenders = lenders_to(tree, fleet)
+            self._providers = arrange(tree, lenders).providers(lenders)
+        else:
+            self._providers = [tree.root] + [e for e in tree.providers.values() if e.parent]
 
     def best(self) -> Offer | Ruling:
         needs = self._needs
         if ruling := self._why_no_traits() or self._why_no_disk() or self._why_no_extras():
             return ruling
+        fittings = _fittings_for(needs)
+        if fittings.matcher.kept > _MOST_KEPT_FOR_A_KIND:
+            _fittings_for.cache_clear()
+        fittings.matcher.budget = Budget(STEPS_FOR_A_HOST)
+        fitting, rooms = fittings.read(self._host, self._providers, self._pool)
+        if fit := fitting.best(rooms):
+            return self._offer(fitting, fit)
         shortages = [self._shortage(amounts) for amounts in needs.compute]
-        choices = [each for each, short in zip(needs.compute, shortages, strict=True) if not short]
-        if not choices and (shortage := shortages[-1]):
+        if all(shortages) and (shortage := shortages[-1]):
             return shortage
-        for split in (False,) if needs.numa_nodes else (False, True):
-            for near in (True, False) if needs.extras.groups else (True,):
-                for cells in self._layouts(choices, split):
-                    if extras := self._extras(cells, near):
-                        locality = Locality.LOCAL if near else Locality.FAR_DEVICES
-                        return self._offer(Locality.SPLIT if split else locality, cells, extras)
-        return self._why_nothing_matched(choices)
+        return self._why_nothing_matched(fitting, rooms, needs.compute[shortages.index(None)])
 
     def _why_no_traits(self) -> Ruling | None:
         if not self._needs.traits:
             return None
-        everything = [*self._base, *self._tree.providers.values(), *self._lent()]
+        everything = [*self._providers, self._pool] if self._pool else self._providers
         offered = frozenset[str]().union(*(each.traits for each in everything))
         if missing := self._needs.traits.first_missing(offered):
             return filters.lacks_trait(missing)
@@ -129,8 +124,7 @@ class _Fitting:
 
     def _why_no_extras(self) -> Ruling | None:
         for name, amount in self._needs.extra_totals.items():
-            providers = (*self._tree.providers.values(), *self._lent())
-            if sum(max(0, each.free(name)) for each in providers) < amount:
+            if sum(max(0, each.free(name)) for each in self._providers) < amount:
                 return filters.lacks(name, amount)
         return None
 
@@ -140,85 +134,25 @@ class _Fitting:
                 return filters.lacks(name, amount)
         return None
 
-    def _why_nothing_matched(self, choices: list[Amounts]) -> Ruling:
-        count = self._needs.numa_nodes
-        if not any(True for _ in self._layouts(choices, split=False)):
+    def _why_nothing_matched(self, fitting: Fitting, rooms: Rooms, amounts: Amounts) -> Ruling:
+        count, choices = self._needs.numa_nodes, fitting.choices
+        if not (fitting.passes_over_nodes or any(any(each.even(rooms)) for each in choices)):
             if count:
                 return Ruling(
                     Stage.LOCALITY, f"no suitable host has room for hw:numa_nodes={count}"
                 )
-            if not any(True for _ in self._layouts(choices, split=True)):
-                classes = " and ".join(choices[0])
+            if not any(any(each.split(rooms)) for each in choices):
+                classes = " and ".join(amounts)
                 return Ruling(Stage.LOCALITY, f"no suitable host gives {classes} in these amounts")
         wanted = ", ".join(self._needs.extra_totals) or "CPUs and memory"
         return Ruling(Stage.LOCALITY, f"no suitable host has {wanted} free with the right traits")
 
-    def _layouts(self, choices: list[Amounts], split: bool) -> Iterator[Cells]:
-        for amounts in choices:
-            if not amounts:
-                yield {}
-            elif split:
-                yield from split_layouts(self._nodes(amounts), amounts)
-            else:
-                yield from even_layouts(self._nodes(amounts), amounts, self._needs.numa_nodes or 1)
-
-    def _nodes(self, amounts: Amounts) -> list[Provider]:
-        """The roomiest first, but those beside a GPU last: they are kept for the GPU's guests."""
-        providers = self._tree.providers
-        beside_gpu = {each.parent for each in accelerators_of(self._tree)}
-        nodes = [
-            providers[uuid]
-            for uuid, wanted in self._wanted.items()
-            if uuid in providers
-            and not is_device(wanted)
-            and not amounts.keys().isdisjoint(wanted.inventories)
-        ]
-
-        def rank(node: Provider) -> tuple[bool, float]:
-            return node.uuid in beside_gpu, -min(room(node, k) / n for k, n in amounts.items())
-
-        return sorted(nodes, key=rank)
-
-    def _extras(self, cells: Cells, near: bool) -> Candidate | None:
-        providers = self._tree.providers
-        for extras in self._searched(cells, near) if self._needs.extras.groups else (_NO_EXTRAS,):
-            used = (
-                providers.get(uuid) or self._lenders[uuid].providers[uuid]
-                for uuid in (*cells, *extras.allocations)
-            )
-            if not filters.why_traits_differ((*self._base, *used), self._needs):
-                return extras
-        return None
-
-    def _searched(self, cells: Cells, near: bool) -> Iterator[Candidate]:
-        site = arrange(self._near(cells) if near else self._tree, self._lenders)
-        demand = Demand(self._needs.extras, self._fleet)
-        solutions = solve(demand, site.layout, site.providers(self._lenders), self._budget)
-        for solution in islice(filter(None, solutions), _MOST_DEVICE_CHOICES):
-            uuids = [site.uuids[place] for place in solution]
-            yield Candidate(demand.allocations(uuids), demand.mappings(uuids))
-
-    def _near(self, cells: Cells) -> Tree:
-        """The tree without the devices of other nodes. On a flat host, none is far."""
-        nodes = {self._wanted[uuid].numa_node for uuid in cells}
-        if None in nodes or not nodes:
-            return self._tree
-        far = {
-            uuid
-            for uuid, wanted in self._wanted.items()
-            if is_device(wanted) and wanted.numa_node not in (None, *nodes)
-        }
-        providers = self._tree.providers
-        return Tree(self._tree.root, {k: each for k, each in providers.items() if k not in far})
-
-    def _lent(self) -> list[Provider]:
-        return [tree.providers[uuid] for uuid, tree in self._lenders.items()]
-
-    def _offer(self, locality: Locality, cells: Cells, extras: Candidate) -> Offer:
-        disk = {(self._pool or self._tree.root).uuid: {DISK_GB: self._needs.disk_gb}}
-        amounts: Cells = {}
-        for part in (cells, disk, extras.allocations):
-            for uuid, held in part.items():
-                summed = amounts.setdefault(uuid, {})
-                summed.update({name: summed.get(name, 0) + n for name, n in held.items()})
-        return Offer(locality, rows_of(amounts), extras.mappings)
+    def _offer(self, fitting: Fitting, fit: Fit) -> Offer:
+        providers = self._providers
+        amounts = {(self._pool or self._tree.root).uuid: {DISK_GB: self._needs.disk_gb}}
+        for cell, amount in (*fit.rows, *((field.cell, n) for n, field in fit.match.takes)):
+            place, name, _ = fitting.cells[cell]
+            held = amounts.setdefault(providers[place].uuid, {})
+            held[name] = held.get(name, 0) + amount
+        uuids = [providers[place].uuid for place in fit.match.places]
+        return Offer(fit.locality, rows_of(amounts), fitting.extras.matcher.demand.mappings(uuids))

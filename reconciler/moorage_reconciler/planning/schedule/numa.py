@@ -3,51 +3,135 @@
 A node is a provider that has them, so a flat host is one node.
 """
 
+import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import combinations, islice
+from typing import NamedTuple
 
-from moorage_reconciler.model.provider import Provider
+from moorage_reconciler.planning.schedule.cells import Cell, Rooms, Rows
 from moorage_reconciler.planning.schedule.demand import Amounts
-from moorage_reconciler.search.rules import room, why_no_room
+from moorage_reconciler.planning.schedule.extras import Reach
 
-Cells = dict[str, Amounts]
-"""Amounts by provider."""
+MOST_NODE_SETS = 128
 
-_MOST_NODE_SETS = 64
+Layout = tuple[Rows, Reach]
 
-
-def holds(node: Provider, amounts: Amounts) -> bool:
-    return not any(why_no_room(node, name, amount) for name, amount in amounts.items())
-
-
-def even_layouts(nodes: Sequence[Provider], amounts: Amounts, count: int) -> Iterator[Cells]:
-    """Equal shares on exactly that many nodes, the earlier nodes first."""
-    share = {name: amount // count for name, amount in amounts.items()}
-    roomy = [node for node in nodes if holds(node, share)]
-    for chosen in islice(combinations(roomy, count), _MOST_NODE_SETS):
-        yield {node.uuid: share for node in chosen}
+_Terms = tuple[int, int, int, Reach]
+"""A cell, its min_unit and step_size, and its node's reach."""
+_Column = list[tuple[int, int, _Terms]]
+"""The room of each node in one class, from the least."""
 
 
-def split_layouts(nodes: Sequence[Provider], amounts: Amounts) -> Iterator[Cells]:
-    """Shares as equal as the room allows, on as few nodes as can hold them."""
-    roomiest = sorted(nodes, key=lambda node: -sum(room(node, k) / n for k, n in amounts.items()))
-    for count in range(2, len(nodes) + 1):
-        for chosen in islice(combinations(roomiest, count), _MOST_NODE_SETS):
-            if cells := _split(chosen, amounts):
-                yield cells
+class Node(NamedTuple):
+    cells: dict[str, int]
+    """By class."""
+    beside_gpu: bool
+    reach: Reach
 
 
-def _split(nodes: Sequence[Provider], amounts: Amounts) -> Cells | None:
-    cells: Cells = {}
-    for name, left in amounts.items():
+class Share(NamedTuple):
+    """A node, and an equal part of a guest on it."""
+
+    rows: Rows
+    beside_gpu: bool
+    reach: Reach
+
+
+class Layouts:
+    """Those of one choice of page size."""
+
+    def __init__(
+        self, amounts: Amounts, count: int, nodes: Sequence[Node], cells: Sequence[Cell]
+    ) -> None:
+        self.amounts, self.count, self.nodes = amounts, count, nodes
+        self._cells = cells
+        part = [(name, amount // count) for name, amount in amounts.items()]
+        self.shares = [
+            Share([(own[name], amount) for name, amount in part], beside_gpu, reach)
+            for own, beside_gpu, reach in nodes
+            if all(name in own and cells[own[name]].inventory.allows(n) for name, n in part)
+        ]
+
+    def cells_with(self, name: str) -> list[int]:
+        return [node.cells[name] for node in self.nodes if name in node.cells]
+
+    def even(self, rooms: Rooms) -> Iterator[Layout]:
+        """The roomiest nodes first, but those beside a GPU last: they are kept for its guests."""
+        free, largest = rooms
+        ranked = []
+        for position, (rows, beside_gpu, reach) in enumerate(self.shares):
+            guests = math.inf
+            for cell, amount in rows:
+                guests = min(guests, free[cell] / amount, largest[cell] / amount)
+            if guests >= 1:
+                ranked.append((beside_gpu, -guests, position, rows, reach))
+        ranked.sort()
+        for chosen in islice(combinations(ranked, self.count), MOST_NODE_SETS):
+            taken: list[tuple[int, int]] = []
+            reach = 0
+            for *_, rows, own_reach in chosen:
+                taken += rows
+                reach |= own_reach
+            yield taken, reach
+
+    def split(self, rooms: Rooms) -> Iterator[Layout]:
+        """Shares as equal as the room allows, on as few nodes as can hold them."""
+        free, largest = rooms
+        columns, ranks = [], [0.0] * len(self.nodes)
+        for amount, holders in self._holders:
+            column, total = [], 0
+            for node, cell, terms in holders:
+                if room := free[cell]:
+                    if room > largest[cell]:
+                        room = largest[cell]
+                    column.append((room, node, terms))
+                    ranks[node] -= room / amount
+                    total += room
+            if total < amount:
+                return
+            column.sort()
+            columns.append((amount, column))
+        roomiest = sorted(range(len(ranks)), key=ranks.__getitem__)
+        del roomiest[len(ranks) - ranks.count(0.0) :]
+        for count in range(2, len(roomiest) + 1):
+            for chosen in islice(combinations(roomiest, count), MOST_NODE_SETS):
+                if layout := _split(chosen, columns):
+                    yield layout
+
+    @cached_property
+    def _holders(self) -> list[tuple[int, list[tuple[int, int, _Terms]]]]:
+        """For each class, its amount, and the nodes that have it with their cells."""
+        nodes = sorted(self.nodes, key=lambda node: node.beside_gpu)
+        found = []
+        for name, amount in self.amounts.items():
+            holders = []
+            for number, node in enumerate(nodes):
+                if (cell := node.cells.get(name)) is not None:
+                    units = self._cells[cell].inventory
+                    terms = cell, units.min_unit, units.step_size, node.reach
+                    holders.append((number, cell, terms))
+            found.append((amount, holders))
+        return found
+
+
+def _split(chosen: tuple[int, ...], columns: list[tuple[int, _Column]]) -> Layout | None:
+    rows, reach = [], 0
+    for left, column in columns:
+        sharing = 0
+        for each in column:
+            sharing += each[1] in chosen
         # The tightest node goes first, so that the others take up what it cannot.
-        tightest = sorted((n for n in nodes if room(n, name)), key=lambda n: room(n, name))
-        for position, node in enumerate(tightest):
-            part = min(room(node, name), left // (len(tightest) - position))
-            part -= part % node.inventories[name].step_size
-            if part and node.inventories[name].allows(part):
-                cells.setdefault(node.uuid, {})[name] = part
-                left -= part
+        for room, node, (cell, least, step, own_reach) in column:
+            if node in chosen:
+                if (part := left // sharing) > room:
+                    part = room
+                part -= part % step
+                if part >= least:
+                    rows.append((cell, part))
+                    reach |= own_reach
+                    left -= part
+                sharing -= 1
         if left:
             return None
-    return cells
+    return rows, reach

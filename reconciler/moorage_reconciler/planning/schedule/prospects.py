@@ -13,7 +13,8 @@ from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import Tree
 from moorage_reconciler.planning.schedule.demand import Needs
 from moorage_reconciler.planning.schedule.filters import Ruling
-from moorage_reconciler.planning.schedule.host import Locality, Offer, at_best, offer_of
+from moorage_reconciler.planning.schedule.fitting import Locality
+from moorage_reconciler.planning.schedule.host import Offer, at_best, offer_of
 from moorage_reconciler.planning.schedule.weighers import Load
 
 _MOST_ANSWERS_KEPT = 32

@@ -18,7 +18,8 @@ from moorage_reconciler.planning.groups import Place, SpreadRule
 from moorage_reconciler.planning.schedule import filters
 from moorage_reconciler.planning.schedule.demand import Needs, needs_of
 from moorage_reconciler.planning.schedule.filters import Ruling, Stage
-from moorage_reconciler.planning.schedule.host import Locality, Offer, offer_of
+from moorage_reconciler.planning.schedule.fitting import Locality
+from moorage_reconciler.planning.schedule.host import Offer, offer_of
 from moorage_reconciler.planning.schedule.prospects import Prospects, Standing
 
 _MOST_NEW_ANSWERS = 64

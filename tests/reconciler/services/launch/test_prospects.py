@@ -7,7 +7,7 @@ import pytest
 from moorage_reconciler.model.catalogue import FLAVORS
 from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.model.instance import INSTANCES, Instance, Request
-from moorage_reconciler.planning.schedule.host import Locality
+from moorage_reconciler.planning.schedule.fitting import Locality
 from moorage_reconciler.planning.schedule.ranking import Ranking
 from moorage_reconciler.planning.schedule.selection import Choice, Selection
 from tests.support.agents import gpu
