@@ -37,17 +37,26 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def verifying_context(ca_file: str | Path | None) -> ssl.SSLContext:
+    """Trusts this CA, or else the system's."""
+    context = ssl.create_default_context(cafile=ca_file)
+    # From Python 3.13 this is on, and refuses the CA that a plain `openssl req -x509` makes.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 def tls_context(local_certificate: str | None) -> ssl.SSLContext:
     """Trusts the CA that the user named, else a local reconciler's certificate, else the system."""
     ca_file = os.environ.get(CA_FILE) or None
     try:
         if ca_file or not local_certificate:
-            return ssl.create_default_context(cafile=ca_file)
+            return verifying_context(ca_file)
         leaf = Path(local_certificate).read_text().partition(_END_OF_CERTIFICATE)
         context = ssl.create_default_context(cadata=f"{leaf[0]}{leaf[1]}\n")
     except OSError as error:
         cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
         raise ConfigError(f"{ca_file or local_certificate}: cannot be used: {cause}") from error
     context.check_hostname = False
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context

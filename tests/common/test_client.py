@@ -1,9 +1,11 @@
+import ssl
+
 import pytest
 
 from moorage_common.client import Client
 from moorage_common.errors import ConfigError, Unreachable
 from moorage_common.local import announce, find_endpoint
-from moorage_common.trust import checked_url
+from moorage_common.trust import checked_url, tls_context
 from tests.support.server import Server
 from tests.support.waiting import free_port
 
@@ -46,3 +48,12 @@ def test_every_reconciler_that_did_not_answer_is_named():
     with Client(",".join(urls), "token") as client, pytest.raises(Unreachable) as failure:
         client.call("POST", "/v1/tokens", dict)
     assert all(url in str(failure.value) for url in urls)
+
+
+def test_a_plain_private_ca_is_not_refused_by_a_newer_python(monkeypatch):
+    as_in_python_3_13 = ssl.create_default_context()
+    as_in_python_3_13.verify_flags |= ssl.VERIFY_X509_STRICT
+    monkeypatch.setattr(ssl, "create_default_context", lambda **_: as_in_python_3_13)
+    context = tls_context(None)
+    assert not context.verify_flags & ssl.VERIFY_X509_STRICT
+    assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, True)
