@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime
@@ -37,7 +38,8 @@ class _CatalogEntry(Struct):
 
 
 class TokenInfo(Struct):
-    expires_at: datetime
+    expires_at: datetime | None
+    """Null for a token that never expires."""
     user: Named | None = None
     project: Named | None = None
     roles: list[Named] | None = None
@@ -48,7 +50,7 @@ class TokenInfo(Struct):
         return frozenset(role.name.lower() for role in self.roles or ())
 
     def seconds_left(self) -> float:
-        return timestamp(self.expires_at) - time.time()
+        return timestamp(self.expires_at) - time.time() if self.expires_at else math.inf
 
 
 class _TokenBody(Struct):
@@ -58,6 +60,12 @@ class _TokenBody(Struct):
 def timestamp(moment: datetime) -> float:
     """OpenStack's times are in UTC, whether or not they say so."""
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _heed(task: asyncio.Task[None]) -> None:
+    """Or asyncio logs the failure of a task whose waiters have all given up."""
+    if not task.cancelled():
+        task.exception()
 
 
 class Session:
@@ -74,6 +82,7 @@ class Session:
             # All who are waiting share one attempt, and its failure.
             if self._signing_in is None or self._signing_in.done():
                 self._signing_in = asyncio.create_task(self._sign_in())
+                self._signing_in.add_done_callback(_heed)
             await asyncio.shield(self._signing_in)
         return self._token
 
@@ -97,7 +106,7 @@ class Session:
         left = info.seconds_left()
         self.info, self._token = info, token
         # A token that looks expired on arrival means a wrong clock. Then only a 401 can tell.
-        usable = max(left - _RENEW_EARLY_SECONDS, left / 2) if left > 0 else float("inf")
+        usable = max(left - _RENEW_EARLY_SECONDS, left / 2) if left > 0 else math.inf
         self._renew_at = time.monotonic() + usable
 
     async def send(
@@ -134,7 +143,7 @@ class Session:
         ]
         fitting = {
             region: url
-            for kind, region, url in offered
+            for kind, region, url in reversed(offered)  # The first wins, as in other clients.
             if kind == interface and settings.region in (None, region)
         }
         if len(fitting) == 1:

@@ -26,7 +26,7 @@ class _Flavor(Struct):
     vcpus: int | None = None
     ram: int = 0
     disk: int = 0
-    ephemeral: int = 0
+    ephemeral: int | None = 0
     swap: int | str | None = 0
     extra_specs: dict[str, str | int] = {}
 
@@ -34,9 +34,9 @@ class _Flavor(Struct):
 class _Server(Struct):
     id: str
     status: str = "UNKNOWN"
-    name: str = ""
-    tenant_id: str = ""
-    user_id: str = ""
+    name: str | None = None
+    tenant_id: str | None = None
+    user_id: str | None = None
     flavor: _Flavor | None = None
     image: Any = None
     created: datetime | None = None
@@ -49,7 +49,7 @@ class _Server(Struct):
 
 class _Migration(Struct):
     instance_uuid: str
-    status: str
+    status: str | None
     id: int | str = 0
     uuid: str | None = None
     migration_type: str | None = None
@@ -212,12 +212,12 @@ def _server(listed: _Server) -> Server:
         raise CloudError(f"Nova hides the host of server {listed.id} from this token")
     return Server(
         listed.id,
-        listed.name,
+        listed.name or "",
         listed.status,
         listed.task,
         listed.node or listed.host or None,  # With either it has a host, and so needs its claim.
-        listed.tenant_id,
-        listed.user_id,
+        listed.tenant_id or "",
+        listed.user_id or "",
         _flavor(listed.flavor),
         boots_from_volume=listed.image == "",
         has_volumes=bool(listed.volumes),
@@ -231,7 +231,7 @@ def _flavor(listed: _Flavor | None) -> Flavor | None:
         return None
     swap = int(listed.swap) if listed.swap and str(listed.swap).isdecimal() else 0
     specs = {key: str(value) for key, value in listed.extra_specs.items()}
-    return Flavor(listed.vcpus, listed.ram, listed.disk, listed.ephemeral, swap, specs)
+    return Flavor(listed.vcpus, listed.ram, listed.disk, listed.ephemeral or 0, swap, specs)
 
 
 def _migration(listed: _Migration) -> Migration:
@@ -239,7 +239,7 @@ def _migration(listed: _Migration) -> Migration:
         listed.uuid,
         listed.instance_uuid,
         listed.migration_type or "migration",
-        listed.status,
+        listed.status or "in no known status",
         listed.source_node,
         listed.dest_node,
         _seconds(listed.updated_at or listed.created_at),

@@ -9,6 +9,7 @@ from typing import Any
 import httpx
 
 from moorage_common.errors import ConfigError
+from moorage_common.trust import verifying_context
 
 Options = Mapping[str, str]
 """Under the names that OpenStack's clients share: `auth_url`, `username`, `cacert`."""
@@ -21,6 +22,8 @@ _METHODS = {
     "none": "fixed",
 }
 _DEFAULT_TIMEOUT_SECONDS = 120.0
+_YES = ("true", "yes", "on", "1")
+_NO = ("false", "no", "off", "0")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class CloudSettings:
     """What to send Keystone, or None where there is no Keystone."""
     fixed_token: str = field(repr=False)
     options: Options = field(repr=False)
-    verify: ssl.SSLContext | bool
+    verify: ssl.SSLContext
     timeout: float
 
     @property
@@ -42,7 +45,7 @@ class CloudSettings:
     def interface(self, service: str) -> str:
         names = (f"{service}_interface", "interface", "endpoint_type")
         chosen = next(filter(None, map(self.options.get, names)), "public")
-        return chosen.removesuffix("URL")
+        return chosen.lower().removesuffix("url")
 
     def endpoint_override(self, service: str) -> str | None:
         return self.options.get(f"{service}_endpoint_override")
@@ -69,8 +72,12 @@ def settings_from(name: str, options: Options, source: str) -> CloudSettings:
         raise ConfigError(f"{source}: {error}") from error
 
 
-def is_true(text: str) -> bool:
-    return text.lower() in ("true", "yes", "on", "1")
+def _switch(options: Options, name: str, *, default: bool) -> bool:
+    """Strictly, so that a slip of the pen cannot turn verification off."""
+    text = options.get(name, str(default))
+    if text.lower() not in (*_YES, *_NO):
+        raise ValueError(f"{name} must be true or false, not {text!r}; a CA's file goes in cacert")
+    return text.lower() in _YES
 
 
 def _method(options: Options) -> str:
@@ -142,15 +149,14 @@ def _domain(options: Options, owner: str) -> dict[str, str]:
     return {"id": options.get("default_domain", "default")}
 
 
-def _verification(options: Options) -> ssl.SSLContext | bool:
-    insecure = is_true(options.get("insecure", "")) or not is_true(options.get("verify", "true"))
+def _verification(options: Options) -> ssl.SSLContext:
+    verify = _switch(options, "verify", default=True)
+    insecure = _switch(options, "insecure", default=False) or not verify
     files = {
         key: Path(options[key]).expanduser() for key in ("cacert", "cert", "key") if key in options
     }
-    if not files:
-        return not insecure
     try:
-        context = ssl.create_default_context(cafile=files.get("cacert"))
+        context = verifying_context(files.get("cacert"))
         if "cert" in files:
             context.load_cert_chain(files["cert"], files.get("key"), password="")
     except OSError as error:

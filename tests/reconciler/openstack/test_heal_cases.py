@@ -198,3 +198,20 @@ def test_a_listing_and_tokens_with_few_fields_and_no_other_routes_suffice(cloud,
     cloud.intercept = sparse
     assert heal_twice().status == 0
     assert (cloud.held("orphan"), cloud.held("evacuated")) == ({}, {"h1": NEEDS})
+
+
+def test_nulls_and_a_token_that_never_expires_are_understood(cloud, heal_twice):
+    def never_expires(request, answer):
+        status, body, *headers = answer()
+        if request.service == "keystone":
+            body["token"]["expires_at"] = None
+        return status, body, *headers
+
+    cloud.hold("orphan", {"h1": NEEDS})
+    cloud.boot("vm", disk=25, ephemeral=None).update(name=None, user_id=None)
+    cloud.hold("move", {"h2": NEEDS})
+    cloud.boot("moving")
+    cloud.nova.add_migration("move", "moving", None, None)
+    cloud.intercept = never_expires
+    assert heal_twice().status == 0
+    assert [cloud.held(each) for each in ("orphan", "move")] == [{}, {"h2": NEEDS}]

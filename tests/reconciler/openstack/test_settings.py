@@ -66,6 +66,7 @@ clouds:
         ("clouds: {a: {auth: {auth_url: keystone}}}", "must look like"),
         ("clouds: {a: {auth_type: v3oidcpassword}}", "not supported"),
         ("clouds: {a: {auth_type: none, endpoint: 'http://p', cacert: no.pem}}", "cacert no.pem"),
+        ("clouds: {a: {auth_type: none, endpoint: 'http://p', verify: ca.pem}}", "true or false"),
     ],
 )
 def test_a_bad_file_is_named_without_its_secrets(home, text, words):
@@ -86,10 +87,10 @@ async def test_variables_credentials_regions_and_interfaces(monkeypatch):
         cloud.keystone.catalog[0]["endpoints"] += [
             {"interface": kind, "region_id": "Two", "url": f"http://{kind}.invalid/"}
             for kind in ("public", "internal")
-        ]
+        ] + [{"interface": "internal", "region": "Two", "url": "http://second.invalid"}]
         with pytest.raises(ConfigError, match="has regions One, Two; set region_name"):
             await endpoint()
-        export(monkeypatch, region_name="Two", interface="internalURL")
+        export(monkeypatch, region_name="Two", interface="InternalURL")
         assert await endpoint() == "http://internal.invalid"
         export(monkeypatch, region_name="One")
         with pytest.raises(ConfigError, match="no internal compute endpoint in region One"):
@@ -106,4 +107,7 @@ async def test_a_private_ca_is_trusted_only_when_named(monkeypatch):
         with pytest.raises(CloudError, match="CERTIFICATE_VERIFY_FAILED"):
             await endpoint()
         export(monkeypatch, cacert="ca.pem")
+        assert (await endpoint()).startswith("https://127.0.0.1")
+        monkeypatch.delenv("OS_CACERT")
+        export(monkeypatch, insecure="True")
         assert (await endpoint()).startswith("https://127.0.0.1")
