@@ -143,12 +143,17 @@ class Placement:
             uuid, found.project_id, found.user_id, tuple(sorted(rows)), kind, generation
         )
 
+    def why_read_only(self) -> str | None:
+        if self.api.version >= CONSUMER_GENERATIONS:
+            return None
+        return (
+            f"Placement speaks {shown(self.api.version)}, and a write cannot be checked "
+            f"against a generation before {shown(CONSUMER_GENERATIONS)} (Rocky)"
+        )
+
     def require_safe_writes(self) -> None:
-        if self.api.version < CONSUMER_GENERATIONS:
-            raise CloudError(
-                f"Placement speaks {shown(self.api.version)}, and a write cannot be checked "
-                f"against a generation before {shown(CONSUMER_GENERATIONS)} (Rocky)"
-            )
+        if why := self.why_read_only():
+            raise CloudError(why)
 
     async def write(self, claims: Sequence[tuple[Consumer, int | None]]) -> None:
         """Replace what these consumers hold, all together, each if it is at this generation.

@@ -211,9 +211,14 @@ def test_an_old_nova_that_shows_no_version_document_is_healed(due, moorage):
 
 def test_a_placement_without_consumer_generations_is_only_previewed(due, moorage):
     due.intercept = old_placement(17)
-    assert moorage("heal").about("orphan")["kind"] == "orphaned"
-    with pytest.raises(CloudError, match="cannot be checked against a generation"):
-        moorage(*APPLY)
+    moorage("heal")
+    preview = moorage("heal", "--grace", "0s")
+    assert preview.about("orphan")["action"] == "release"
+    assert ["cannot repair this cloud" in each for each in preview.report["notes"]] == [True]
+    applied = moorage(*APPLY)
+    assert (applied.status, applied.about("orphan")["outcome"]) == (3, "refused")
+    assert "cannot be checked against a generation" in applied.reasons
+    assert not any(request.is_write for request in due.requests)
 
 
 def test_reads_run_together_but_bounded(cloud, moorage):

@@ -62,9 +62,8 @@ async def heal_cloud(
                 notes=[note],
             )
         )
-    if request.apply:
-        placement.require_safe_writes()
-    healing = _Run(context, request, config, witnesses, run, survey, surveyor, writer)
+    read_only = placement.why_read_only()
+    healing = _Run(context, request, config, witnesses, run, survey, surveyor, writer, read_only)
     findings, notes = await healing.findings(testimony, early)
     notes += (f"An interrupted write of run {each} had been made." for each in set(recovered))
     return await context.state.run(
@@ -90,6 +89,7 @@ class _Run:
     survey: Survey
     surveyor: Surveyor
     writer: CloudWriter
+    why_read_only: str | None
 
     async def findings(
         self, testimony: Testimony, early: Testimony
@@ -102,7 +102,9 @@ class _Run:
         findings = [self._unless_switched_off(each) for each in findings]
         findings = respect_holds(findings, state.fleet.records(HOLDS).get)
         findings, notes = cap_releases(findings, self._cap())
-        if self.request.apply:
+        if self.request.apply and self.why_read_only:
+            findings = [f.refused(self.why_read_only) if f.plan else f for f in findings]
+        elif self.request.apply:
             findings = await self._repair_all(findings, case_of)
         others = (
             *testimony.findings(early, survey.nova, survey.cloud),
@@ -166,6 +168,8 @@ class _Run:
 
     def _what_next(self, findings: Sequence[Finding]) -> list[str]:
         flag = self.context.flag
+        if self.why_read_only and any(finding.plan for finding in findings):
+            return [f"Heal cannot repair this cloud: {self.why_read_only}."]
         if any(finding.outcome == "planned" for finding in findings):
             return [f"Nothing was changed. `moorage heal {flag} --apply` makes these repairs."]
         if any(finding.outcome == "done" for finding in findings):
