@@ -102,6 +102,15 @@ def test_a_server_on_no_host_holds_nothing(vm):
         assert healed(vm, claims, [migration("error")]) == {}
 
 
+@pytest.mark.parametrize("vm", [None, server("DELETED")])
+def test_a_deleted_server_keeps_its_claims_while_its_move_goes_on(vm):
+    claims = {"vm": {"h2": NEEDS}, "move": {"h1": NEEDS}}
+    for status in UNDER_WAY:
+        lately = replace(migration(status), updated_at=NOW - 60)
+        assert healed(vm, claims, [lately]) == ({} if status == "finished" else claims)
+        assert healed(vm, claims, [migration(status)]) == {}
+
+
 def test_an_unconfirmed_resize_gets_its_missing_claim_back():
     source = {"move": {"h1": NEEDS}}
     after = healed(server("VERIFY_RESIZE", "h2"), source, [migration("finished")])

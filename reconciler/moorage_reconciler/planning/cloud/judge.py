@@ -42,7 +42,8 @@ class _Judge:
         server = self.case.server
         moving = [each for each in self.case.migrations if not each.is_over]
         if server is None or server.status == "DELETED":
-            yield from map(self._without_server, self.case.claims.values())
+            for claim in self.case.claims.values():
+                yield self._unless_moving(self._without_server(claim), moving)
         elif moving:
             yield from self._while_moving(server, moving[0])
         elif server.task or server.status not in (*_AT_REST, "SHELVED_OFFLOADED"):
@@ -78,6 +79,13 @@ class _Judge:
         if not any(each in cloud.own_roots or cloud.is_marked_by_nova(each) for each in providers):
             return self._finding("foreign", "it holds none of Nova's providers", claim, "ok")
         return self._release(claim, "Nova has no server and no migration with this UUID")
+
+    def _unless_moving(self, release: Finding, moving: list[Migration]) -> Finding:
+        """A delete does not stop a move at once. One that has stood still for long never ends."""
+        for each in moving:
+            if each.status != "finished" and self.now - each.updated_at <= STUCK_AFTER_SECONDS:
+                return release.kept(f"{_called(each)} is still {each.status}")
+        return release
 
     def _whose(self, claim: Consumer) -> str:
         return "the server" if claim.uuid == self.case.uuid else f"its server {self.case.uuid}"
