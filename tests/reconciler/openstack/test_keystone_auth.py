@@ -1,4 +1,5 @@
 import asyncio
+import threading
 
 import httpx
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from moorage_common.errors import ConfigError
 from moorage_reconciler.model.errors import Unauthenticated, Unavailable
 from moorage_reconciler.openstack.authtoken import read_authtoken
+from moorage_reconciler.openstack.transport import CONCURRENCY
 from moorage_reconciler.services.access import keystone
 from tests.support.cloud import Cloud
 from tests.support.keystone import PASSWORD
@@ -72,6 +74,27 @@ def test_placements_default_policy_and_a_keystone_that_is_down(cloud, conf, tmp_
         assert status(server.token, "/v1/export") == 200
     assert not any("mrg_" in str(request.headers) for request in cloud.requests)
     assert admin not in server.log.read_text()
+
+
+def test_config_may_name_the_placement_conf(cloud, conf, tmp_path):
+    with Server(tmp_path, "--config", conf, auth="keystone") as server:
+        headers = {"X-Auth-Token": cloud.keystone.issue("admin")}
+        assert server.http.get("/resource_providers", headers=headers).status_code == 200
+
+
+@pytest.mark.anyio
+async def test_callers_do_not_queue_up_behind_a_keystone_that_hangs(cloud, conf):
+    conf.write_text(conf.read_text() + "http_connect_timeout = 0.5\n")
+    auth, over = keystone.KeystoneAuth(read_authtoken(conf), None), threading.Event()
+    cloud.intercept = lambda request, answer: (
+        over.wait(60) and (500, None) if request.method == "GET" else answer()
+    )
+    callers = [auth.authenticate({b"x-auth-token": b"%d" % n}) for n in range(10 * CONCURRENCY)]
+    answers = await asyncio.gather(*callers, return_exceptions=True)
+    over.set()
+    await auth.aclose()
+    assert {type(each) for each in answers} == {Unavailable}
+    assert validations(cloud) < len(callers) / 2
 
 
 @pytest.mark.anyio

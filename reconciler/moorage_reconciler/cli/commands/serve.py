@@ -17,6 +17,7 @@ app = new_app()
         "moorage serve",
         "moorage serve --listen 0.0.0.0:8778 --tls-cert server.pem --tls-key server.key",
         "moorage serve --database postgresql://moorage@db/moorage",
+        "moorage serve --auth keystone --config /etc/placement/placement.conf",
     )
 )
 def serve(
@@ -52,6 +53,8 @@ def serve(
 
     if bool(tls_cert) != bool(tls_key):
         raise typer.BadParameter("give both --tls-cert and --tls-key")
+    if auth == "keystone" and config and config.suffix == ".conf":
+        config, keystone_config = None, config
     configure_logging()
     server.serve(
         ServerOptions(

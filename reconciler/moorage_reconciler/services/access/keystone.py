@@ -63,9 +63,11 @@ class KeystoneAuth:
     async def _validate(self, token: str, key: str) -> Caller:
         self._cache.pop(key, None)
         try:
-            info = await self._session.validate(token)
-        except CloudError as error:
-            log.warning("cannot validate a token", cause=str(error))
+            # The wait for a turn counts too. While Keystone hangs, that grows with every caller.
+            async with asyncio.timeout(self._session.settings.timeout):
+                info = await self._session.validate(token)
+        except (CloudError, TimeoutError) as error:
+            log.warning("cannot validate a token", cause=str(error) or "no answer in time")
             raise Unavailable(
                 "Keystone cannot be reached to check the token", retry_after=1
             ) from None
