@@ -1,5 +1,9 @@
 import json
 
+import pytest
+from typer.testing import CliRunner
+
+from moorage_reconciler.cli.commands import db as db_commands
 from tests.support.claims import add_provider, claim, holders
 from tests.support.server import Server, run
 
@@ -65,3 +69,20 @@ def test_a_crashed_ledger_is_restored_whole_even_over_a_damaged_one(tmp_path):
     assert next(target.state_dir.glob("*.damaged-*")).read_text().startswith("damaged")
     with target:
         assert holders(target.http, host) == {guest: {"VCPU": 2}}
+
+
+@pytest.mark.parametrize("file", ["database.url", "reconciler.toml"])
+def test_the_services_state_directory_means_the_services_database(tmp_path, monkeypatch, file):
+    def synced(*options):
+        return CliRunner().invoke(db_commands.app, ["sync", *map(str, options)]).stdout
+
+    state, config, moved = tmp_path / "state", tmp_path / "reconciler.toml", tmp_path / "moved.db"
+    monkeypatch.setattr(db_commands, "SYSTEM_STATE_DIR", state)
+    monkeypatch.setattr(db_commands, "SERVICE_CONFIG", config)
+    config.touch()
+    assert synced("--config", config).startswith(f"{state}/moorage.db ")
+    url = f"sqlite:///{moved}"
+    (tmp_path / file).write_text(f"{url}\n" if file == "database.url" else f'database = "{url}"')
+    for options in (("--state-dir", state), ("--config", config)):
+        assert synced(*options).startswith(f"{moved} ")
+    assert synced("--state-dir", tmp_path / "other").startswith(f"{tmp_path}/other/")

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from moorage_common.local import default_state_dir
+from moorage_common.config import read_text
+from moorage_common.errors import ConfigError
+from moorage_common.local import SYSTEM_STATE_DIR, default_state_dir
 from moorage_reconciler.app.config import read_config
 from moorage_reconciler.cli.options import Config, Database, Json, StateDir, examples, new_app
 from moorage_reconciler.cli.output import print_json, say
@@ -17,6 +19,8 @@ from moorage_reconciler.store.revisions import HEAD
 
 app = new_app()
 
+SERVICE_CONFIG = Path("/etc/moorage/reconciler.toml")
+
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, which is a SQLite file.")]
 
 
@@ -26,9 +30,23 @@ def db() -> None:
 
 
 def _location(database: str | None, state_dir: Path | None, config: Path | None) -> Location:
-    return Location.parse(
-        database or read_config(config).database, state_dir or default_state_dir()
-    )
+    """Naming the service's state directory or its configuration finds what its unit would."""
+    if not state_dir and config and config.resolve() == SERVICE_CONFIG.resolve():
+        state_dir = SYSTEM_STATE_DIR
+    state_dir = state_dir or default_state_dir()
+    if not database and state_dir.resolve() == SYSTEM_STATE_DIR.resolve():
+        # After a move to PostgreSQL, the SQLite file that is left would pass for the ledger.
+        database = _services_secret_url()
+        config = config or (SERVICE_CONFIG if SERVICE_CONFIG.exists() else None)
+    return Location.parse(database or read_config(config).database, state_dir)
+
+
+def _services_secret_url() -> str:
+    path = SERVICE_CONFIG.with_name("database.url")
+    try:
+        return read_text(path).strip() if path.exists() else ""
+    except ConfigError as error:
+        raise ConfigError(f"{error}. It names the service's database; run this as root") from None
 
 
 @app.command(epilog=examples("moorage db sync --database postgresql://moorage@db/moorage"))
