@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from moorage_common.client import Client
-from moorage_common.errors import Unreachable
+from moorage_common.errors import ConfigError, Unreachable
 from moorage_common.local import default_state_dir, find_endpoint
 from moorage_common.wire.cloud import Witness, Witnesses
 from moorage_common.wire.heal import HealReport, HealRequest, HoldList, LiftHolds, UndoRequest
@@ -41,6 +41,8 @@ class Cloud:
         async def witnesses() -> Sequence[Witness]:
             return await asyncio.to_thread(_witnesses, url)
 
+        if metrics_file and not os.access(metrics_file.parent, os.W_OK):
+            raise ConfigError(f"--metrics-file: cannot write in {metrics_file.parent}")
         report = None
         try:
             report = self._run(lambda cloud: heal_cloud(cloud, request, HealConfig(), witnesses))
@@ -108,7 +110,7 @@ async def _settle(cloud: CloudContext) -> None:
 
 
 def _write_metrics(path: Path, report: HealReport | None) -> None:
-    from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
     registry = CollectorRegistry()
     for metric in run_metrics(report, time.time()):
@@ -119,4 +121,7 @@ def _write_metrics(path: Path, report: HealReport | None) -> None:
                 gauge.labels(label).set(value)
         else:
             gauge.set(metric.value)
-    write_to_textfile(str(path), registry)
+    partial = path.with_name(f"{path.name}.{os.getpid()}")
+    partial.write_bytes(generate_latest(registry))
+    partial.chmod(0o644)  # A collector runs as another user, and the service's umask is strict.
+    partial.replace(path)

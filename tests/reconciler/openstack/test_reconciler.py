@@ -1,10 +1,13 @@
 """What a reconciler adds to healing a cloud: witnesses, periodic runs and metrics."""
 
 import asyncio
+import os
+import stat
 
 import httpx
 import pytest
 
+from moorage_common.errors import ConfigError
 from moorage_common.wire.cloud import Witness
 from moorage_reconciler.app.config import ServerConfig
 from moorage_reconciler.cli import cloud_heal
@@ -66,8 +69,17 @@ async def test_a_periodic_run_only_reports_unless_told(cloud, apply):
 
 def test_a_timer_gets_its_metrics_in_a_file(cloud, moorage, tmp_path):
     cloud.nova.cell_down = True
-    moorage("heal", "--metrics-file", tmp_path / "heal.prom")
-    assert "moorage_cloud_heal_status 4.0" in (tmp_path / "heal.prom").read_text()
+    file, umask = tmp_path / "heal.prom", os.umask(0o077)
+    try:
+        moorage("heal", "--metrics-file", file)
+    finally:
+        os.umask(umask)
+    assert "moorage_cloud_heal_status 4.0" in file.read_text()
+    assert file.stat().st_mode & stat.S_IROTH
+    cloud.requests.clear()
+    with pytest.raises(ConfigError, match="cannot write in"):
+        moorage("heal", "--apply", "--metrics-file", tmp_path / "absent/heal.prom")
+    assert cloud.requests == []
 
 
 @pytest.mark.anyio
