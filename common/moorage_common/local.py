@@ -87,7 +87,7 @@ def _tell_demo_from_real(running: list[Endpoint]) -> None:
 
 
 def _running() -> Iterator[Endpoint]:
-    """Live reconcilers, the most recently started first."""
+    """Live reconcilers, the most recently started first, and those without a token last."""
     notes: list[tuple[float, Endpoint]] = []
     for directory in (default_state_dir(), SYSTEM_STATE_DIR):
         with contextlib.suppress(OSError):
@@ -95,7 +95,7 @@ def _running() -> Iterator[Endpoint]:
                 with contextlib.suppress(OSError, ValueError, KeyError):
                     if endpoint := _read_note(path):
                         notes.append((path.stat().st_mtime, endpoint))
-    for _, endpoint in sorted(notes, key=lambda note: -note[0]):
+    for _, endpoint in sorted(notes, key=lambda note: (note[1].token is None, -note[0])):
         yield endpoint
 
 
@@ -106,6 +106,13 @@ def _read_note(path: Path) -> Endpoint | None:
         except BlockingIOError:
             note = json.load(file)
             # Without a token file the reconciler runs under noauth.
-            token = Path(note["token"]).read_text().strip() if note["token"] else "admin"
+            token = _read_token(Path(note["token"])) if note["token"] else "admin"
             return Endpoint(note["url"], token, note["certificate"], note["demo"])
     return None
+
+
+def _read_token(path: Path) -> str | None:
+    try:
+        return path.read_text().strip()
+    except FileNotFoundError:  # A standby that has never been active has none yet.
+        return None

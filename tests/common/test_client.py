@@ -57,3 +57,12 @@ def test_a_plain_private_ca_is_not_refused_by_a_newer_python(monkeypatch):
     context = tls_context(None)
     assert not context.verify_flags & ssl.VERIFY_X509_STRICT
     assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, True)
+
+
+def test_a_standby_that_has_no_token_yet_is_found_all_the_same(tmp_path):
+    with announce("https://127.0.0.1:1", tmp_path / "absent", tmp_path / "server.pem"):
+        assert find_endpoint(None, None)[:3] == (
+            "https://127.0.0.1:1",
+            None,
+            f"{tmp_path}/server.pem",
+        )

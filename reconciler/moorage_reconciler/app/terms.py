@@ -32,6 +32,7 @@ from moorage_reconciler.services.access.tokens import TokenService
 from moorage_reconciler.store.base import Database, StoreError
 
 _POLL_SECONDS = 0.5
+_ACTIVE = "active"
 
 log = structlog.get_logger()
 
@@ -113,8 +114,9 @@ class Terms:
             await stack.enter_async_context(working(parts.workers))
             stack.callback(parts.stopping.set)
             log.info("active", database=self._database.shown)
-            notify("STATUS=active")
+            notify(f"STATUS={_ACTIVE}")
             self.settled.set()
+            stack.callback(asyncio.create_task(_keep_status(ledger)).cancel)
             await ledger.superseded.wait()
 
     def end_waits(self) -> None:
@@ -130,6 +132,20 @@ class Terms:
         if self._keystone:
             return self._keystone(issued)
         return issued if self.token_file else NoAuth(issued)
+
+
+async def _keep_status(ledger: Ledger) -> None:
+    """`systemctl status` must not say "active" of a reconciler that has lost its database."""
+    said = _ACTIVE
+    while True:
+        await asyncio.sleep(_POLL_SECONDS)
+        status = _ACTIVE
+        try:
+            ledger.check_available()
+        except Unavailable as error:
+            status = f"unavailable: {error}"
+        if status != said:
+            notify(f"STATUS={(said := status)}")
 
 
 @contextlib.contextmanager

@@ -1,4 +1,7 @@
 import signal
+import socket
+
+import pytest
 
 from tests.support.claims import add_provider, claim, holders
 from tests.support.postgres import Postgres
@@ -37,7 +40,22 @@ def test_a_frozen_reconciler_is_replaced_and_wakes_as_a_standby(tmp_path, postgr
         assert holders(first.http, host) == {winner: {"PGPU": 1}}
 
 
-def test_service_resumes_by_itself_after_the_database_was_down(tmp_path):
+@pytest.fixture
+def await_status(monkeypatch):
+    """Waits until systemd would be given such a status."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("")
+        systemd.settimeout(60)
+        monkeypatch.setenv("NOTIFY_SOCKET", "@" + systemd.getsockname()[1:].decode())
+
+        def wait(status):
+            while not systemd.recv(500).decode().startswith(f"STATUS={status}"):
+                pass
+
+        yield wait
+
+
+def test_service_resumes_by_itself_after_the_database_was_down(tmp_path, await_status):
     with Postgres() as cluster, Server(tmp_path, "--database", cluster.new_database()) as server:
         host = add_provider(server.http, "h1", VCPU=8)
         before, _ = claim(server.http, host, VCPU=1)
@@ -45,7 +63,9 @@ def test_service_resumes_by_itself_after_the_database_was_down(tmp_path):
         _, refused = claim(server.http, host, VCPU=2)
         assert refused.status_code == 503 and refused.headers["Retry-After"]
         assert not ready(server)
+        await_status("unavailable: ")
         cluster.start()
+        await_status("active")
         until(lambda: ready(server), "the reconciler to recover")
         after, _ = claim(server.http, host, VCPU=3)
         assert holders(server.http, host) == {before: {"VCPU": 1}, after: {"VCPU": 3}}

@@ -73,4 +73,5 @@ class Standby:
     """A standby has not read the tokens, so it turns every caller away before anything happens."""
 
     async def authenticate(self, headers: Headers) -> Caller:
-        raise Unavailable("this reconciler is a standby", code=STANDBY, retry_after=1)
+        why = "this reconciler is a standby; ask the active one, or list them all in MOORAGE_URL"
+        raise Unavailable(why, code=STANDBY, retry_after=1)
