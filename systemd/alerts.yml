@@ -48,12 +48,12 @@ groups:
           summary: "{{ $value }} hosts report a tree that cannot be applied."
           runbook: docs/monitoring.md#mooragereshapeblocked
       - alert: MoorageHealStalled
-        expr: >-
-          time() - moorage_heal_last_success_timestamp_seconds > 3600
-          and time() - process_start_time_seconds > 3600
+        # The time is 0 after a restart or a failover, until the first run.
+        expr: time() - moorage_heal_last_success_timestamp_seconds > 1800
+        for: 30m
         labels: {severity: warning}
         annotations:
-          summary: No heal run has gone well for an hour.
+          summary: No heal run has gone well for over half an hour.
           runbook: docs/monitoring.md#mooragehealstalled
       - alert: MoorageDriftRemains
         expr: moorage_heal_findings > 0
@@ -62,6 +62,21 @@ groups:
         annotations:
           summary: "Heal has left findings of kind {{ $labels.kind }} for two hours."
           runbook: docs/monitoring.md#mooragedriftremains
+      - alert: MoorageCloudHealFailing
+        # 3 is drift, which has an alert of its own.
+        expr: moorage_cloud_heal_status != 0 != 3
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Heal has been unable to judge the OpenStack cloud for an hour.
+          runbook: docs/monitoring.md#mooragecloudhealfailing
+      - alert: MoorageCloudDriftRemains
+        expr: moorage_cloud_drift > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "The OpenStack cloud has had drift of kind {{ $labels.kind }} for two hours."
+          runbook: docs/monitoring.md#moorageclouddriftremains
       - alert: MoorageCapacityLow
         expr: moorage_used / (moorage_capacity > 0) > 0.9
         for: 1h

@@ -9,6 +9,7 @@ import yaml
 from moorage_agent.config import AgentConfig
 from moorage_common.config import load_config
 from moorage_reconciler.app.config import ServerConfig
+from moorage_reconciler.services.cloud.metrics import run_metrics
 from tests.support.ledgers import reconciler
 from tests.support.server import BIN, run
 
@@ -68,10 +69,38 @@ def test_promtool_accepts_the_alerts():
     assert checked.returncode == 0, checked.stdout + checked.stderr
 
 
+@pytest.mark.parametrize(
+    ("alert", "values", "minute", "fires"),
+    [
+        ("MoorageHealStalled", "_x120 0x4 7500+60x60", 123, False),  # A standby has taken over.
+        ("MoorageHealStalled", "0+60x60 3600x120", 125, True),
+        ("MoorageCloudHealFailing", "3x120", 90, False),
+        ("MoorageCloudHealFailing", "4x30 1x90", 90, True),
+    ],
+)
+def test_an_alert_fires_only_when_it_should(tmp_path, alert, values, minute, fires):
+    metric = "heal_last_success_timestamp_seconds" if "Stalled" in alert else "cloud_heal_status"
+    series = {f"moorage_{metric}": values, "process_start_time_seconds": "0x200"}
+    check = {
+        "expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}}) or vector(0)',
+        "eval_time": f"{minute}m",
+        "exp_samples": [{"labels": "{}", "value": int(fires)}],
+    }
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": name, "values": each} for name, each in series.items()],
+        "promql_expr_test": [check],
+    }
+    (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": [str(ALERTS)], "tests": [case]}))
+    tested = tool("promtool", "test", "rules", tmp_path / "test.yml")
+    assert tested.returncode == 0, tested.stdout + tested.stderr
+
+
 @pytest.mark.anyio
 async def test_every_alert_reads_real_metrics_and_has_a_runbook_entry():
     async with reconciler() as (_, http):
         exported = re.findall(r"# TYPE (\w+)", (await http.get("/metrics")).text)
+    exported += [f"moorage_{metric.name}" for metric in run_metrics(None, 0.0)]
     runbook = (ROOT / "docs/monitoring.md").read_text()
     for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]:
         assert f"### {rule['alert']}\n" in runbook
