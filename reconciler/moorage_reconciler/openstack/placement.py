@@ -165,7 +165,8 @@ class Placement:
         typed = self.api.version >= CONSUMER_TYPES and all(claim.type for claim, _ in claims)
         bodies = {claim.uuid: _body(claim, generation, typed) for claim, generation in claims}
         version = CONSUMER_TYPES if typed else CONSUMER_GENERATIONS
-        if len(bodies) == 1:
+        # PUT lowers the case of a UUID and POST does not, so it could reach another consumer.
+        if len(bodies) == 1 and all(uuid == uuid.lower() for uuid in bodies):
             [(uuid, body)] = bodies.items()
             await self.api.call("PUT", f"/allocations/{uuid}", object, body, version)
         else:

@@ -215,3 +215,13 @@ def test_nulls_and_a_token_that_never_expires_are_understood(cloud, heal_twice):
     cloud.intercept = never_expires
     assert heal_twice().status == 0
     assert [cloud.held(each) for each in ("orphan", "move")] == [{}, {"h2": NEEDS}]
+
+
+def test_an_orphan_in_capitals_is_not_taken_for_its_namesake(cloud, heal_twice):
+    cloud.boot("vm")
+    twin = uuid_of("vm").upper()
+    claim = {"allocations": {uuid_of("h2"): {"resources": NEEDS}}, "consumer_generation": None}
+    cloud.call("POST", "/allocations", {twin: claim | {"project_id": "p", "user_id": "u"}})
+    assert heal_twice().status == 0
+    assert cloud.held("vm") == {"h1": NEEDS}
+    assert cloud.call("GET", f"/allocations/{twin}")["allocations"] == {}
