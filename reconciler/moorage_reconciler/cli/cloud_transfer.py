@@ -35,6 +35,6 @@ def transfer(work: Transfer, verb: str, cloud: str, url: str | None, as_json: bo
 
 
 def _log_progress(what: str, done: int, total: int) -> None:
-    """Without a terminal: a line at the start, and one for every thousand."""
-    if done % 1000 == 0:
+    """Without a terminal: a line at the start, for every thousand, and at the end."""
+    if done % 1000 == 0 or done == total:
         print(f"{what}: {done}/{total}", file=sys.stderr)

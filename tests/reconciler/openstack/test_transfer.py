@@ -86,6 +86,10 @@ def test_there_and_back(source, server, moorage):
     assert everything(source.placement, generations=False) == original
 
 
+def test_progress_is_shown_to_its_end_without_a_terminal(cloud, server):
+    assert "reading providers: 2/2\n" in server.moorage("import", "--os-cloud", "test").stderr
+
+
 def test_an_import_is_all_or_nothing(source, server, moorage):
     empty = everything(server.http)
     for reading in (2, 3):  # Before the ledger is written, and after.
