@@ -54,7 +54,8 @@ def serve(
     if bool(tls_cert) != bool(tls_key):
         raise typer.BadParameter("give both --tls-cert and --tls-key")
     if auth == "keystone" and config and config.suffix == ".conf":
-        config, keystone_config = None, config
+        keystone_config = config
+        config = None
     configure_logging()
     server.serve(
         ServerOptions(
