@@ -88,6 +88,7 @@ ON_MIXED = [
     Flavor("small", 2, 4096, 20),
     Flavor("medium", 8, 16384, 20),
     Flavor("over-max-unit", 40, 32768, 20),
+    Flavor("hopeless", 300, 65536, 20, {"hw:numa_nodes": "1"}),
     Flavor("any-pages", 4, 8192, 20, ANY_PAGES),
     Flavor("any-pages-1-node", 4, 8192, 20, ANY_PAGES | {"hw:numa_nodes": "1"}),
     Flavor("any-pages-2-nodes", 8, 16384, 20, ANY_PAGES | TWO),
@@ -103,6 +104,14 @@ ON_MIXED = [
     Flavor("node-trait", 4, 8192, 20, {f"trait:{FAST_MEMORY}": "required"}),
     Flavor("no-node-trait", 4, 8192, 20, {f"trait:{FAST_MEMORY}": "forbidden"}),
 ]
+MIXED_SEARCHES = {
+    "cpus": "resources=VCPU:4,MEMORY_MB:8192,DISK_GB:20",
+    "gpu and vf": "resources=VCPU:8,MEMORY_MB:16384,PGPU:1,SRIOV_NET_VF:1",
+    "vf beside": "resources_C=VCPU:4,MEMORY_MB:8192&resources_N=SRIOV_NET_VF:1"
+    "&same_subtree=_C,_N&group_policy=none",
+    "bonded": "resources=VCPU:4,MEMORY_MB:8192&resources1=SRIOV_NET_VF:1&resources2=SRIOV_NET_VF:1"
+    "&group_policy=isolate",
+}
 FLEETS = {"2-node": SIZES, "4-node": ON_FOUR_NODES, "mixed": ON_MIXED}
 
 Work = Callable[[], Steps[Explanation | Capacity]]
@@ -194,6 +203,9 @@ def cases(fleet: Fleet, kind: str) -> dict[str, Work]:
     for name in fleet.records(FLAVORS):
         found[f"explain {kind} {name}"] = partial(explain, ExplainQuestion(flavor=name))
         found[f"capacity {kind} {name}"] = partial(capacity, CapacityQuestion(flavor=name))
+    for name, query in MIXED_SEARCHES.items() if kind == "mixed" else ():
+        found[f"explain mixed query {name}"] = partial(explain, ExplainQuestion(query))
+        found[f"capacity mixed query {name}"] = partial(capacity, CapacityQuestion(query))
     if kind != "2-node":
         return dict(sorted(found.items()))
     for name in ("flat", "nested", "gpu", "wide-nofit", "pigeonhole", "two nodes", "unequal nodes"):

@@ -67,6 +67,16 @@ def test_a_reason_has_its_own_words(query, reason, detail, advice):
     assert explained(two_nodes(), answer.suggestions[0].query).fits
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_verdict_names_what_stopped_the_hosts_that_came_nearest(order):
+    split = provider("split")
+    nodes = [provider(f"split-numa{n}", split, VCPU=8) for n in range(2)]
+    hosts = [[split, *nodes], [provider("small", VCPU=4)]][::order]
+    answer = explained(fleet_of(hosts[0] + hosts[1]), "resources=VCPU:12")
+    assert [step.reason for step in answer.funnel] == ["too_little_free", "no_single_numa_node"]
+    assert "no single NUMA node" in answer.verdict
+
+
 def test_the_nearest_miss_comes_first_and_lists_all_that_it_lacks():
     sizes = {"far": (1, 1), "near": (7, 8), "middling": (4, 8), "both": (7, 7)}
     fleet = fleet_of([provider(name, VCPU=n, MEMORY_MB=mb) for name, (n, mb) in sizes.items()])

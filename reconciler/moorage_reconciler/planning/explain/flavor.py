@@ -3,18 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import get_args
 
 from msgspec.structs import replace
 
-from moorage_common.wire.explain import Explanation, Reason, Suggestion
+from moorage_common.wire.explain import Explanation, Suggestion
 from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.planning.capacity.host import Gauge
 from moorage_reconciler.planning.explain.filters import barriers, shortfalls
 from moorage_reconciler.planning.explain.flavor_edits import LaunchKnobs
-from moorage_reconciler.planning.explain.funnel import MOST_MISSES, Funnel, Priced, distance
+from moorage_reconciler.planning.explain.funnel import MOST_MISSES, RANK, Funnel, Priced, distance
 from moorage_reconciler.planning.explain.hosts import Roster, enabled
 from moorage_reconciler.planning.explain.launch import Launch
 from moorage_reconciler.planning.explain.spelling import typos_in
@@ -35,7 +34,6 @@ from moorage_reconciler.search.explain.words import listed
 
 _HOSTS_BETWEEN_PAUSES = 8
 _NEAREST_TRIED = 3
-_RANK = {reason: rank for rank, reason in enumerate(get_args(Reason))}
 _IDLE = ("disabled", "stale")
 _REMEDIES = {
     "disabled": "enable host {}",
@@ -55,13 +53,13 @@ def explain_launch(probe: Probe, roster: Roster, launch: Launch) -> Steps[Explan
         found = barriers(roster, host, tree.root, launch)
         stock = stock_of(probe, _opened(probe, host) if found else host, launch.needs)
         if found := found + shortfalls(gauge, stock):
-            found.sort(key=lambda lack: _RANK[lack.reason])
+            found.sort(key=lambda lack: RANK[lack.reason])
             misses.append((host, found))
         else:
             funnel.fitting.append(host.name)
         if not done % _HOSTS_BETWEEN_PAUSES:
             yield
-    for host, found in sorted(misses, key=lambda miss: _RANK[miss[1][0].reason]):
+    for host, found in sorted(misses, key=lambda miss: RANK[miss[1][0].reason]):
         funnel.remove(host.name, found[0])
     notes = launch.notes(probe, roster)
     if funnel.fitting:

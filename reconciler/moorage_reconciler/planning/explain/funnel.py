@@ -3,14 +3,25 @@
 import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 
-from moorage_common.wire.explain import Explanation, FunnelStep, NearMiss, Shortfall, Suggestion
+from moorage_common.wire.explain import (
+    Explanation,
+    FunnelStep,
+    NearMiss,
+    Reason,
+    Shortfall,
+    Suggestion,
+)
 from moorage_reconciler.search.explain.lacks import Lack
 from moorage_reconciler.search.explain.words import counted, some_of
 
 MOST_MISSES = 5
 MOST_SUGGESTIONS = 4
 _MOST_EXAMPLES = 3
+
+RANK = {reason: rank for rank, reason in enumerate(get_args(Reason))}
+"""A host that is ruled out for a later reason came nearer."""
 
 Priced = tuple[float, Suggestion]
 

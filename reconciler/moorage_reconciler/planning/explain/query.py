@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage_common.wire.explain import Explanation, Suggestion
 from moorage_reconciler.model.fleet import Steps
-from moorage_reconciler.planning.explain.funnel import Funnel, Priced, distance
+from moorage_reconciler.planning.explain.funnel import RANK, Funnel, Priced, distance
 from moorage_reconciler.planning.explain.hosts import (
     DISABLED,
     HOSTS_BETWEEN_PAUSES,
@@ -115,13 +115,16 @@ class _Case:
         gaps: dict[int, float] = {}
         removed = 0
         for failure in failures:
+            lacking = []
             for slot in members(failure.sites & ~removed):
                 providers = self._probe.providers(slot)
                 lack = failure.diagnose(providers)
-                self._funnel.remove(providers[0].name, lack)
+                lacking.append((providers[0].name, lack))
                 gaps[slot] = lack.gap
                 if not len(gaps) % HOSTS_BETWEEN_PAUSES:
                     yield
+            for name, lack in sorted(lacking, key=lambda each: RANK[each[1].reason]):
+                self._funnel.remove(name, lack)
             removed |= failure.sites
         return gaps
 
