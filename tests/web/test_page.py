@@ -179,6 +179,15 @@ def test_explain_answers_and_its_suggestion_can_be_tried(page, demo):
     expect(main.locator(".notice.good")).to_be_visible()
 
 
+def test_a_hosts_name_is_not_broken_beside_a_long_reason(page, demo):
+    main = open_view(page, demo, "Explain")
+    page.set_viewport_size({"width": 700, "height": 900})
+    page.goto(f"{demo.url}/ui#/explain?flavor=huge")
+    expect(main).to_contain_text("Nearest misses")
+    heights = {round(each.bounding_box()["height"]) for each in main.locator("td a").all()}
+    assert max(heights) < 30
+
+
 def test_errors_and_an_empty_fleet_are_said_in_words(page, demo):
     main = open_view(page, demo, "Fleet")
     page.goto(f"{demo.url}/ui#/host?name=sim-a11")

@@ -9,7 +9,7 @@ export function queryString(values) {
 
 export const address = (view, values = {}) => `#/${view}${queryString(values)}`;
 export const link = (text, view, values) => h("a", { href: address(view, values) }, text);
-export const hostLink = (name) => link(name, "host", { name });
+export const hostLink = (name) => h("a.host", { href: address("host", { name }) }, name);
 
 export function currentAddress() {
   const [, view, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
