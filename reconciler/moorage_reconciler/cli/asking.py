@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 QueryText = Annotated[
     str | None,
-    typer.Argument(metavar="[QUERY]", help="The query string of GET /allocation_candidates."),
+    typer.Argument(metavar="QUERY", help="The query string of GET /allocation_candidates."),
 ]
 Flavor = Annotated[
     str | None, typer.Option("--flavor", metavar="NAME", help="A flavor, instead of a query.")

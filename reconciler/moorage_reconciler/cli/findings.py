@@ -1,6 +1,7 @@
 """Printing the report of a heal run or an undo."""
 
 import contextlib
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -30,8 +31,8 @@ def show_report(report: HealReport, *, as_json: bool = False, verbose: bool = Fa
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[ShowProgress]:
-    """Drawn on stderr if that is a terminal, and gone when the work ends."""
-    if not sys.stderr.isatty():
+    """Drawn on stderr if that is a terminal without NO_COLOR, and gone when the work ends."""
+    if not sys.stderr.isatty() or os.environ.get("NO_COLOR"):
         yield lambda *_: None
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress
