@@ -148,3 +148,8 @@ def test_capacity_says_what_runs_out_and_what_is_stranded(query, fits, first_out
     answer = finish(EXPLAINER.capacity(two_nodes(), CapacityQuestion(query)))
     assert (answer.fits, answer.runs_out_first) == (fits, first_out)
     assert {each.cause: each.guests for each in answer.stranded} == stranded
+
+
+def test_a_fleet_of_one_full_host_is_said_in_the_singular():
+    answer = finish(EXPLAINER.capacity(two_nodes(), CapacityQuestion("resources=VCPU:11")))
+    assert answer.verdict == "No more fit, on the only host."

@@ -31,12 +31,13 @@ class Tally:
         classes = self._classes(rooms, free)
         zones, racks = self._shares()
         hosts = counted(len(self.rooms), "host")
+        anywhere = "the only host" if len(self.rooms) == 1 else f"any of {hosts}"
         return Capacity(
             request=request,
             fits=fits,
             verdict=f"{fits:,} more fit{'s' * (fits == 1)}, on {with_room:,} of {hosts}."
             if fits
-            else f"No more fit, on any of {hosts}.",
+            else f"No more fit, on {anywhere}.",
             hosts=len(self.rooms),
             hosts_with_room=with_room,
             zones=zones,
