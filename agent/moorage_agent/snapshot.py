@@ -40,6 +40,7 @@ _WANTED = {
         "nvidia/creatable_vgpu_types nvidia/current_vgpu_type"
     ),
     "sys/bus/mdev/devices/*": "mdev_type",
+    "sys/bus/vdpa/devices/*": "vhost-vdpa-*",
     "sys/block/*": _DISK,
     "sys/class/block/*": _DISK,
 }

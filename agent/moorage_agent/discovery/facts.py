@@ -10,6 +10,7 @@ from moorage_agent.discovery.pci import Function, read_functions
 from moorage_agent.discovery.processor import Processor, read_processor
 from moorage_agent.discovery.storage import Filesystem, read_rotation
 from moorage_agent.discovery.sysfs import Sysfs
+from moorage_agent.discovery.vdpa import read_vdpa_nodes
 from moorage_agent.gaps import Gaps
 
 
@@ -21,6 +22,7 @@ class Facts:
     default_hugepage_kib: int | None
     functions: dict[str, Function]
     mdevs: tuple[Mdev, ...]
+    vdpa_nodes: dict[str, str]
     filesystem: Filesystem | None
     disks_spin: frozenset[bool]
 
@@ -30,13 +32,15 @@ def read_facts(sysfs: Sysfs, filesystem: Filesystem | None, gaps: Gaps) -> Facts
     hugepage_kib = None
     with gaps.noting("memory"):
         hugepage_kib = default_hugepage_kib(sysfs)
+    functions = read_functions(sysfs, gaps)
     return Facts(
         processor=read_processor(sysfs, gaps),
         cpus=cpus,
         nodes=read_nodes(sysfs, cpus.online, gaps),
         default_hugepage_kib=hugepage_kib,
-        functions=read_functions(sysfs, gaps),
+        functions=functions,
         mdevs=read_mdevs(sysfs, gaps),
+        vdpa_nodes=read_vdpa_nodes(sysfs, functions, gaps),
         filesystem=filesystem,
         disks_spin=read_rotation(sysfs, filesystem, gaps),
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from moorage_agent.gaps import Unreadable
 
-_HARDWARE = {"cpu", "memory", "node", "pci", "mdev"}
+_HARDWARE = {"cpu", "memory", "node", "pci", "mdev", "vhost-vdpa"}
 _ALSO_VIRTUAL = {"net", "block"}  # Guests make and remove taps and loop devices all day.
 
 

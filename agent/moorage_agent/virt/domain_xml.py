@@ -26,6 +26,7 @@ class HostContext:
     default_hugepage_kib: int
     hugepage_sizes: frozenset[int]
     interface_addresses: Mapping[str, str]
+    """The PCI function behind each network interface and vDPA node."""
 
     @classmethod
     def of(cls, facts: Facts) -> "HostContext":
@@ -37,7 +38,8 @@ class HostContext:
                 name: function.address
                 for function in facts.functions.values()
                 for name in function.interfaces
-            },
+            }
+            | facts.vdpa_nodes,
         )
 
 
@@ -189,10 +191,15 @@ def _pci_devices(root: Element, host: HostContext) -> tuple[str, ...]:
         for address in device.iterfind("source/address")
         if address.get("type", "pci") == "pci" and marks.is_booked(device) is not False
     }
-    # macvtap in passthrough mode takes a whole VF too.
-    for source in root.iterfind("devices/interface[@type='direct']/source[@mode='passthrough']"):
-        if address := host.interface_addresses.get(source.get("dev", "")):
-            found.add(address)
+    # These take a whole VF too.
+    for path in (
+        "interface[@type='direct']/source[@mode='passthrough']",
+        "interface[@type='vdpa']/source",
+        "disk[@type='vhostvdpa']/source",
+    ):
+        for source in root.iterfind(f"devices/{path}"):
+            if address := host.interface_addresses.get(source.get("dev", "")):
+                found.add(address)
     return tuple(sorted(found))
 
 

@@ -1,9 +1,16 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
-from moorage_agent.gaps import Unreadable
+from moorage_agent.discovery.facts import read_facts
+from moorage_agent.discovery.sysfs import Sysfs
+from moorage_agent.gaps import Gaps, Unreadable
+from moorage_agent.snapshot import write_snapshot
 from moorage_agent.virt.domain_xml import HostContext, kibibytes, parse_domain
 from moorage_common.wire.domain import MemoryRange
 from tests.support.captures import HOSTS, needs_captures
+from tests.support.sysfs import FakeHost
 
 UUID = "c7a5fdbd-edaf-9455-926a-d65c16db1809"
 HOST = HostContext(2048, frozenset({2048}), {"eth5": "0000:41:10.6"})
@@ -81,6 +88,26 @@ def test_devices_are_known_by_the_hosts_address():
     )
     assert domain.pci_devices == ("0000:41:10.2", "0000:41:10.6", "10000:81:00.0")
     assert domain.mdevs == (UUID,)
+
+
+def test_a_vdpa_interface_takes_its_vf_on_a_machine_and_in_its_snapshot(tmp_path):
+    host = FakeHost(tmp_path / "host").two_nodes()
+    vfs = host.nic("0000:41:00.0", vfs=2)
+    devices = Path(host.root, "sys/bus/pci/devices")
+    parents = [devices / vfs[1], devices / "0000:41:00.0/mlx5_core.sf.2"]
+    for number, parent in enumerate(parents):
+        place = f"{parent.resolve().relative_to(host.root)}/port{number}"
+        host.write(f"{place}/vhost-vdpa-{number}/dev", f"240:{number}")
+        host.link(f"sys/bus/vdpa/devices/port{number}", place)
+    write_snapshot(Sysfs(Path(host.root)), tmp_path / "capture.tar.gz")
+    shutil.unpack_archive(tmp_path / "capture.tar.gz", tmp_path / "capture")
+    xml = f"""<domain><uuid>{UUID}</uuid><memory>1024</memory><devices>
+        <interface type='vdpa'><source dev='/dev/vhost-vdpa-0'/></interface>
+        <interface type='vdpa'><source dev='/dev/vhost-vdpa-1'/></interface>
+        </devices></domain>"""
+    for root in ("host", "capture"):
+        context = HostContext.of(read_facts(Sysfs(tmp_path / root), None, Gaps()))
+        assert parse_domain(xml, "running", True, context)[0].pci_devices == (vfs[1],)
 
 
 def test_only_writable_disks_count():
