@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Literal
 
-from moorage_common.validation import did_you_mean
+from moorage_common.validation import closest, did_you_mean
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.table import Record
 
@@ -13,6 +13,7 @@ MOST_STATEMENTS = 100
 MOST_PATTERNS = 100
 LONGEST_PATTERN = 300
 
+_SERVICE = "compute:"
 _WHOLE_DOCUMENT = -1
 _STATEMENT_KEYS = ("effect", "actions", "resources")
 
@@ -135,7 +136,7 @@ def _statement_issues(index: int, statement: object) -> Iterator[Issue]:
         yield _issue("INVALID_DOCUMENT", index, 'effect must be "allow" or "deny"')
     actions, resources = _patterns(statement.get("actions")), _patterns(statement.get("resources"))
     for key, patterns in (("actions", actions), ("resources", resources)):
-        if not patterns:
+        if not patterns or patterns != statement[key]:
             yield _issue("INVALID_DOCUMENT", index, f"{key} must list 1 to {MOST_PATTERNS} names")
     kinds: set[ResourceKind] = set()
     for resource in resources:
@@ -150,7 +151,9 @@ def _statement_issues(index: int, statement: object) -> Iterator[Issue]:
 def _action_issues(index: int, pattern: str, kinds: set[ResourceKind]) -> Iterator[Issue]:
     needed = {action.applies_to for action in Action if matches(pattern, action)}
     if not needed:
-        hint = did_you_mean(pattern, map(str, Action))
+        # The prefix that they all share would make any action look close.
+        meant = closest(pattern.removeprefix(_SERVICE), (a.removeprefix(_SERVICE) for a in Action))
+        hint = f"; did you mean '{_SERVICE}{meant}'?" if meant else ""
         yield _issue("UNKNOWN_ACTION", index, f"unknown action {pattern!r}{hint}", pattern)
     elif kinds and not needed & kinds:
         message = f"{pattern} applies to {', '.join(sorted(needed))}, which no resource here names"
@@ -158,12 +161,9 @@ def _action_issues(index: int, pattern: str, kinds: set[ResourceKind]) -> Iterat
 
 
 def _patterns(value: object) -> list[str]:
-    good = (
-        isinstance(value, list)
-        and len(value) <= MOST_PATTERNS
-        and all(isinstance(each, str) and len(each) <= LONGEST_PATTERN for each in value)
-    )
-    return value if good and isinstance(value, list) else []
+    """Those that are well formed, so that a bad one hides no finding about the others."""
+    listed = value[:MOST_PATTERNS] if isinstance(value, list) else []
+    return [each for each in listed if isinstance(each, str) and len(each) <= LONGEST_PATTERN]
 
 
 def _kinds_of(resource: str) -> list[ResourceKind]:

@@ -60,6 +60,17 @@ def test_every_finding_is_listed_at_once():
     ]
 
 
+def test_a_malformed_action_hides_no_other_finding():
+    document = {"statements": [statement("allow", [7, "compute:Nope", "compute:GetInstanse"])]}
+    assert findings(document) == [
+        ("INVALID_DOCUMENT", 0, None),
+        ("UNKNOWN_ACTION", 0, "compute:Nope"),
+        ("UNKNOWN_ACTION", 0, "compute:GetInstanse"),
+    ]
+    with pytest.raises(Invalid, match=r"Nope'; statement.*did you mean 'compute:GetInstance'"):
+        parse_policy(document)
+
+
 @pytest.mark.parametrize("document", [None, [], {}, {"statements": []}, {"statements": "all"}])
 def test_a_document_without_statements_is_refused(document):
     assert findings(document) == [("INVALID_DOCUMENT", -1, None)]
