@@ -21,6 +21,14 @@ def test_every_help_has_examples(name):
         assert f"moorage {' '.join(path)}" in shown.output.partition("Examples:")[2], path
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_parameter_is_described(name):
+    pending = [typer.main.get_command(app).get_command(None, name)]
+    for command in pending:
+        pending += getattr(command, "commands", {}).values()
+        assert [each.name for each in command.params if not each.help] == [], command.name
+
+
 def test_the_overview_lists_every_command_and_a_near_miss_is_corrected():
     assert all(f"\n  {name} " in run("moorage", "--help").stdout for name in ("up", "db"))
     assert run("moorage").returncode == 2

@@ -100,6 +100,7 @@ def refusal(error: errors.Refused) -> Response:
 
 
 def _json(body: object, status: int, headers: Mapping[str, str] | None = None) -> Response:
-    request_id = structlog.contextvars.get_contextvars().get("request", "")
-    headers = {"X-Request-Id": request_id, "Cache-Control": "no-store", **(headers or {})}
-    return Response(msgspec.json.encode(body), status, headers, "application/json")
+    sent = {"Cache-Control": "no-store", **(headers or {})}
+    if request_id := structlog.contextvars.get_contextvars().get("request"):
+        sent["X-Request-Id"] = request_id
+    return Response(msgspec.json.encode(body), status, sent, "application/json")

@@ -25,7 +25,7 @@ from moorage_reconciler.cli.projects import Project, compute_path, project_of
 app = new_app()
 
 Ref = Annotated[str, typer.Argument(metavar="GROUP", help="Its name or ID.")]
-DisplayName = Annotated[str | None, typer.Option(metavar="TEXT")]
+DisplayName = Annotated[str | None, typer.Option(metavar="TEXT", help="Free text.")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Repeatable.")]
 
 
@@ -36,12 +36,12 @@ def group() -> None:
 
 @app.command(epilog=examples("moorage group create db --level rack --tag team=storage"))
 def create(
-    name: str,
+    name: Annotated[str, typer.Argument(help="Unique in the project.")],
     level: Annotated[Level, typer.Option(help="What members must not share.")] = "host",
     satisfaction: Annotated[
         Satisfaction, typer.Option(help="strict fails a launch; best-effort places it anyway.")
     ] = "strict",
-    strategy: Strategy = "spread",
+    strategy: Annotated[Strategy, typer.Option(help="Only spread is available.")] = "spread",
     adopt: Annotated[
         list[str] | None,
         typer.Option(metavar="INSTANCE", help="An existing one's ID or name. Repeatable."),

@@ -42,7 +42,7 @@ _SERVICES = {"reconciler": "moorage", "agent": "moorage-agent"}
 
 @app.command(epilog=examples("moorage install reconciler", "moorage install agent --launch"))
 def install(
-    role: Literal["reconciler", "agent"],
+    role: Annotated[Literal["reconciler", "agent"], typer.Argument(help="Whose units to install.")],
     launch: Annotated[
         bool, typer.Option("--launch", help="Grant the agent what building guests needs.")
     ] = False,

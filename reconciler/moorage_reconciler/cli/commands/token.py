@@ -101,7 +101,9 @@ def list_tokens(url: Url = None, json: Json = False) -> None:
 
 @app.command(epilog=examples("moorage token revoke 3f9c1d2e4b5a6978"))
 def revoke(
-    token_id: Annotated[str, typer.Argument(metavar="ID")], url: Url = None, json: Json = False
+    token_id: Annotated[str, typer.Argument(metavar="ID", help="As `token list` shows it.")],
+    url: Url = None,
+    json: Json = False,
 ) -> None:
     """Revoke a token. The next request that carries it is refused."""
     with Client(url) as client:

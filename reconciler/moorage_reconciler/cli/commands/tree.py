@@ -15,7 +15,7 @@ app = new_app()
 @app.command(epilog=examples("moorage tree", "moorage tree h1 --json"))
 def tree(
     host: Annotated[
-        str | None, typer.Argument(metavar="[HOST]", help="A host or a provider. Default: all.")
+        str | None, typer.Argument(metavar="HOST", help="A host or a provider. Default: all.")
     ] = None,
     url: Url = None,
     json: Json = False,
