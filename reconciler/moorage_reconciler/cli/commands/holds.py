@@ -60,7 +60,7 @@ def list_holds(
 )
 def lift(
     consumers: Annotated[
-        list[str] | None, typer.Argument(metavar="UUID...", help="The consumers.")
+        list[str] | None, typer.Argument(metavar="UUID", help="The consumers.")
     ] = None,
     run: Annotated[
         str | None, typer.Option("--run", metavar="RUN", help="All that undoing this run left.")
