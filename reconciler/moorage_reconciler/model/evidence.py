@@ -143,6 +143,11 @@ class Evidence(MutableMapping[str, HostEvidence]):
     def __len__(self) -> int:
         return len(self._by_host)
 
+    def has_listed(self, host: str) -> bool:
+        """Whether it has given a complete list of its domains since the reconciler started."""
+        seen = self._by_host.get(host)
+        return seen is not None and (seen.domains_complete or bool(seen.complete_scans))
+
     def hosts_listing(self, domain: str) -> tuple[str, ...]:
         """The hosts where it is defined as far as is known, silent and incomplete ones too."""
         return self._listings.get(domain, ())

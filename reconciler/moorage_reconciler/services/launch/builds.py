@@ -14,7 +14,8 @@ from moorage_common.durations import parse_duration
 from moorage_common.wire.builds import BuildsRequest, BuildsResponse, Failure, Progress, Step
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.model.consumer import CONSUMERS
-from moorage_reconciler.model.host import HOSTS
+from moorage_reconciler.model.fleet import FleetView
+from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT
 from moorage_reconciler.model.instance import (
     BUILDS,
     BUILDS_BY_HOST,
@@ -24,8 +25,10 @@ from moorage_reconciler.model.instance import (
     FaultCode,
     Instance,
 )
+from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.table import Changes
 from moorage_reconciler.planning.builds import order_of
+from moorage_reconciler.planning.fit.compute import is_compute
 from moorage_reconciler.services.launch import book
 from moorage_reconciler.services.launch.context import LaunchContext
 from moorage_reconciler.services.launch.deletion import finish_deletion
@@ -125,7 +128,7 @@ class BuildService:
         fleet, evidence = self._ledger.fleet, self._context.evidence
         if not instances or (
             self._context.awaits_agents(self._ledger.clock())
-            and not all(each.id in evidence for each in fleet.all(HOSTS))
+            and not all(evidence.has_listed(each.id) for each in fleet.all(HOSTS))
         ):
             return ()
         return tuple(
@@ -133,7 +136,7 @@ class BuildService:
             for id in instances
             if (instance := fleet.get(INSTANCES, id))
             and (instance.status, instance.host, instance.deleting) == ("ACTIVE", host, False)
-            and fleet.get(CONSUMERS, id)
+            and _allocated_on(fleet, id) == {host}
             and evidence.hosts_listing(id) == (host,)
         )
 
@@ -177,6 +180,14 @@ class BuildService:
         for host in hosts:
             if news := self._news.pop(host, None):
                 news.set()
+
+
+def _allocated_on(fleet: FleetView, id: str) -> set[str]:
+    """The hosts where it holds CPUs or memory. Unlike the evidence, that outlasts a restart."""
+    claim = fleet.get(CONSUMERS, id)
+    rows = (row for row in claim.allocations if is_compute(row.resource_class)) if claim else ()
+    roots = {each.root for row in rows if (each := fleet.get(PROVIDERS, row.provider))}
+    return {host.id for root in roots if (host := fleet.find_one(HOSTS_BY_ROOT, root))}
 
 
 def _reach(draft: Draft, instance: Instance, step: Step) -> Instance:

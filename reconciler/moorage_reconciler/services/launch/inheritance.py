@@ -47,9 +47,7 @@ class Inheritance:
         return [each for each in hosts if self._is_unheard(fleet, each)]
 
     def _is_unheard(self, fleet: FleetView, host_id: str) -> bool:
-        seen = self._evidence.get(host_id)
-        has_listed = seen is not None and (seen.domains_complete or bool(seen.complete_scans))
-        return not has_listed and fleet.get(HOSTS, host_id) is not None
+        return not self._evidence.has_listed(host_id) and fleet.get(HOSTS, host_id) is not None
 
 
 def in_doubt(fleet: FleetView, hosts: Collection[str]) -> Fault:

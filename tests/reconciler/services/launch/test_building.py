@@ -445,3 +445,33 @@ async def test_after_a_reboot_only_guests_that_still_belong_there_may_start(site
     assert await leave(h1) == (), "h2 has yet to say what it runs"
     await h2.sync(site.http)
     assert await leave(h1) == (kept,)
+
+
+async def test_no_guest_starts_after_a_reboot_until_the_other_hosts_can_list_theirs(site):
+    id = (await site.create())["id"]
+    await site.build()
+    h1, h2 = site.hosts.values()
+    await site.restart()
+    h2.incomplete = {"domains": ("libvirtd is starting",)}
+    for host in (h1, h2):
+        await host.sync(site.http)
+    assert (await h1.exchange(site.http, rebooted=(id,))).may_restart == ()
+    site.clock.advance(100)
+    assert (await h1.exchange(site.http, rebooted=(id,))).may_restart == (id,)
+
+
+async def test_a_guest_recovered_on_a_host_that_is_now_unheard_does_not_start_twice(site):
+    id = (await site.create())["id"]
+    await site.build()
+    h1, h2 = site.hosts.values()
+    site.clock.advance(SILENCE)
+    h2.start(h1.domains[id])
+    await h2.sync(site.http)
+    await h2.sync(site.http)
+    (await site.http.post("/v1/heal", json={"apply": True})).raise_for_status()
+    await site.restart()
+    site.clock.advance(100)
+    h1.domains[id] = replace(h1.domains[id], state="shutoff")
+    await h1.sync(site.http)
+    await site.until(id, lambda view: view["host"] == "h1")
+    assert (await h1.exchange(site.http, rebooted=(id,))).may_restart == ()
