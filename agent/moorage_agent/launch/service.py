@@ -98,9 +98,12 @@ class _Service:
 
     def serve(self, site: Site, directory: Path) -> None:
         workers = Workers(site, self._stopping)
-        watch = functools.partial(self._watch, Reboots(site, workers, directory))
-        watcher = threading.Thread(target=self._repeat, args=[watch, workers], daemon=True)
-        if self._wait_until_accepted():
+        reboots = Reboots(site, workers, directory)
+        watch = functools.partial(self._watch, reboots)
+        # A guest that is shut down unseen would pass for one that the next reboot stopped.
+        observe = functools.partial(reboots.look, ask_leave=lambda _: ())
+        watcher = threading.Thread(target=self._repeat, args=[watch, workers, observe], daemon=True)
+        if self._wait_until_accepted(observe):
             workers.restore_slices()
             workers.take(())  # Clean-ups that were cut short need no order.
             for exchange in (self._poll, self._report):
@@ -147,9 +150,14 @@ class _Service:
         reboots.look(ask_leave)
         self._stopping.wait(_WATCH_SECONDS)
 
-    def _repeat(self, exchange: Callable[[Client, Workers], None], workers: Workers) -> None:
+    def _repeat(
+        self,
+        exchange: Callable[[Client, Workers], None],
+        workers: Workers,
+        meanwhile: Callable[[], None] | None = None,
+    ) -> None:
         away, refused = Backoff(0.25, 5), Backoff(1, 30)
-        while self._wait_until_accepted():
+        while self._wait_until_accepted(meanwhile):
             try:
                 with self._make_client() as client:
                     while self._accepted.is_set() and not self._stopping.is_set():
@@ -167,10 +175,13 @@ class _Service:
                 log.exception("internal error in the exchange of builds")
                 self._stopping.wait(refused.delay())
 
-    def _wait_until_accepted(self) -> bool:
+    def _wait_until_accepted(self, meanwhile: Callable[[], None] | None) -> bool:
         """False if the agent stops first."""
+        due = time.monotonic()
         while not (self._stopping.is_set() or self._accepted.wait(_LOOK_SECONDS)):
-            pass
+            if meanwhile and time.monotonic() >= due:
+                meanwhile()
+                due = time.monotonic() + _WATCH_SECONDS
         return not self._stopping.is_set()
 
 

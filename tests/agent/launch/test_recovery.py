@@ -186,3 +186,16 @@ def test_after_a_reboot_guests_that_ran_start_again_if_they_have_leave(builder, 
     assert set(orders.rebooted) == {wanted.instance, refused.instance}
     off = {order.instance: "off" for order in given}
     assert domains(builder.libvirtd) == off | {wanted.instance: "running"}
+
+
+def test_a_shutdown_is_noted_while_the_reconciler_is_away(builder, orders):
+    order = orders.give(new_order(guest()))
+    builder.start()
+    orders.wait_for(order, "active")
+    builder.kill()
+    builder.libvirtd.destroy_domain(order.instance)
+    orders.refusals = [(503, {}, "not now")] * 1000
+    builder.start()
+    power = builder.state_dir / "builds/power"
+    until(lambda: power.exists() and order.attempt in power.read_text(), "it to be seen off")
+    assert json.loads(power.read_text())["switchedOff"] == [order.attempt]
