@@ -8,13 +8,15 @@ import contextlib
 import json
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from moorage_agent.identity import hold_host_id
-from moorage_agent.launch import records
+from moorage_agent.launch import reboots, records
 from moorage_common.errors import ApiError
 from moorage_common.wire.builds import Failure
 from moorage_common.wire.enrolment import hash_secret
+from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.store.base import Batch
 from moorage_reconciler.store.records import fold
 from moorage_reconciler.store.revisions import HEAD
@@ -31,6 +33,7 @@ LISTS = [
     *(f"/v1/{each}" for each in ("flavors", "images", "networks", "volumes")),
     *(f"/v1/projects/web/compute/{each}" for each in ("quota", "placement-groups")),
 ]
+GUESTS = frozenset([uuid_of("orphan")])
 DEVICES = [nic("0000:41:00.0"), gpu("0000:08:00.0", node=1)]
 
 
@@ -82,6 +85,8 @@ async def add_history(site):
     await host.sync(site.http)
     await post(site, f"/v1/heal/runs/{(await site.heal())['run']}/undo", apply=True)
     await site.http.patch("/v1/hosts/h2", json={"disabled": True})
+    dark = replace(site.parts.ledger.fleet.get(HOSTS, site.hosts["h2"].host_id), may_hold=GUESTS)
+    await site.parts.ledger.write(lambda draft: draft.put(HOSTS, dark))
 
 
 def record_agent(directory):
@@ -100,6 +105,8 @@ def record_agent(directory):
             1, uuid_of("vm"), attempt, where, "cleaning", "spawning", claim, True, failure
         )
         records.Records(records.make_directory(directory), lambda: None).put(build)
+        power = reboots.Power("boot", frozenset([uuid_of("off")]), frozenset([attempt]))
+        (directory / "builds" / reboots.POWER_FILE).write_bytes(msgspec.json.encode(power) + b"\n")
     (directory / "agent.lock").unlink()
     return host_id
 

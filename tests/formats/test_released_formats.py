@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from moorage_agent.launch.reboots import load_power
 from moorage_agent.launch.records import Records
 from moorage_reconciler.ledger import codec
 from moorage_reconciler.model.tables import TABLES
@@ -49,10 +50,11 @@ def test_no_stored_field_is_dropped(stored):
                 assert within(json.loads(body), json.loads(codec.encode(record))) == json.loads(
                     body
                 )
-    (file,) = (stored / "agent/builds").iterdir()
-    (build,) = Records(file.parent, lambda: None).all()
-    written = json.loads(file.read_text())
-    assert within(written, json.loads(msgspec.json.encode(build))) == written
+    builds = stored / "agent/builds"
+    (file,), (build,) = builds.glob("*.json"), Records(builds, lambda: None).all()
+    for path, read in ((file, build), (builds / "power", load_power(builds / "power"))):
+        written = json.loads(path.read_text())
+        assert within(written, json.loads(msgspec.json.encode(read))) == written
 
 
 @pytest.mark.anyio

@@ -28,7 +28,7 @@ _MOST_TRIES = 30
 """Just after a boot, a guest's networks and pools may not be up yet."""
 
 
-class _Power(Wire, frozen=True):
+class Power(Wire, frozen=True):
     """The attempts whose guests were not running when they were last seen."""
 
     boot_id: str
@@ -42,7 +42,7 @@ class Reboots:
         self._workers = workers
         self._path = directory / POWER_FILE
         self._boot_id = boot_id(site.settings.sysfs)
-        self._saved = _load(self._path)
+        self._saved = load_power(self._path)
         self._tries = Counter[str]()
 
     def look(self, ask_leave: Callable[[tuple[str, ...]], Collection[str]]) -> None:
@@ -64,10 +64,10 @@ class Reboots:
 
     def _note(self, off: frozenset[str]) -> frozenset[str]:
         """Which of these the reboot stopped. Without the file, none is known to be."""
-        before = self._saved or _Power(self._boot_id)
+        before = self._saved or Power(self._boot_id)
         same_boot = before.boot_id == self._boot_id
         stopped = off & before.stopped_by_reboot if same_boot else off - before.switched_off
-        if (now := _Power(self._boot_id, off - stopped, stopped)) != self._saved:
+        if (now := Power(self._boot_id, off - stopped, stopped)) != self._saved:
             write_durably(self._path, msgspec.json.encode(now) + b"\n")
             self._saved = now
         if stopped and not same_boot:
@@ -93,8 +93,8 @@ class Reboots:
             attempt.log.warning("cannot start it after a reboot", error=str(error), tries_left=left)
 
 
-def _load(path: Path) -> _Power | None:
+def load_power(path: Path) -> Power | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=_Power)
+        return msgspec.json.decode(path.read_bytes(), type=Power)
     except (OSError, ValueError, msgspec.DecodeError):
         return None
