@@ -1,7 +1,7 @@
 """Records to JSON for the store, and back."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,10 +11,12 @@ from moorage_common.errors import MoorageError
 from moorage_reconciler.model.consumer import CONSUMERS, Consumer
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.provider import PROVIDERS, Provider
-from moorage_reconciler.model.table import Changes, Table
+from moorage_reconciler.model.table import Changes, Record, Table
 from moorage_reconciler.store.base import Store
 
 R = TypeVar("R")
+
+STAMP = "provider_stamp"
 
 _encode = msgspec.json.Encoder().encode
 _decoder: Callable[[Any], msgspec.json.Decoder[Any]] = functools.cache(msgspec.json.Decoder)
@@ -22,6 +24,18 @@ _decoder: Callable[[Any], msgspec.json.Decoder[Any]] = functools.cache(msgspec.j
 
 class DamagedLedger(MoorageError):
     """The database holds something that no release wrote."""
+
+
+class _Stamp(Record, frozen=True, array_like=True):
+    """All that a claim changes in a provider. It is stored apart, and overrides the provider."""
+
+    provider: str
+    generation: int
+    updated_at: float
+
+
+def encode_stamp(provider: Provider) -> str:
+    return _encode(_Stamp(provider.uuid, provider.generation, provider.updated_at)).decode()
 
 
 def encode(record: object) -> str:
@@ -42,15 +56,25 @@ def load(store: Store, tables: Iterable[Table[Any]]) -> Changes:
     """Everything in the store, with usage summed from the allocations."""
     loaded: Changes = {}
     for table in tables:
-        try:
-            found = map(table.from_store, decode(table.record, store.load(table.name)))
-            loaded[table] = {table.key(record): record for record in found}
-        except msgspec.DecodeError as error:
-            raise DamagedLedger(
-                f"a stored {table.name} cannot be read ({error}); restore a backup"
-            ) from error
-    loaded[PROVIDERS] = _with_usage(loaded[PROVIDERS], loaded[CONSUMERS].values())
+        found = map(table.from_store, _stored(store, table.name, table.record))
+        loaded[table] = {table.key(record): record for record in found}
+    providers = loaded[PROVIDERS]
+    for stamp in _stored(store, STAMP, _Stamp):
+        if provider := providers.get(stamp.provider):
+            providers[provider.uuid] = replace(
+                provider, generation=stamp.generation, updated_at=stamp.updated_at
+            )
+    loaded[PROVIDERS] = _with_usage(providers, loaded[CONSUMERS].values())
     return loaded
+
+
+def _stored(store: Store, name: str, kind: type[R]) -> Iterator[R]:
+    try:
+        yield from decode(kind, store.load(name))
+    except msgspec.DecodeError as error:
+        raise DamagedLedger(
+            f"a stored {name} cannot be read ({error}); restore a backup"
+        ) from error
 
 
 def _with_usage(providers: dict[str, Provider], consumers: Iterable[Consumer]) -> dict[str, Any]:

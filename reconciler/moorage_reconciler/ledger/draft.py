@@ -44,6 +44,7 @@ class Draft(FleetView):
         self._postings: dict[Index[Any], Postings] = {}
         self._undo: dict[tuple[Table[Any], str], Any] = {}
         self._reshaped: dict[str, Provider | None] = {}
+        self._advanced: set[str] = set()
 
     def get(self, table: Table[R], key: str) -> R | None:
         changed = self.changes.get(table)
@@ -113,8 +114,7 @@ class Draft(FleetView):
             result = decide(self)
             for uuid, before in self._reshaped.items():
                 self._check_provider(before, uuid)
-            encoded = {(table.name, key): self._encoded(table, key) for table, key in self._undo}
-            self.batch.records.update(encoded)
+            self.batch.records.update(self._encoded())
         except BaseException:
             self._roll_back()
             del self.batch.appended[appended:]
@@ -122,6 +122,7 @@ class Draft(FleetView):
         finally:
             self._undo.clear()
             self._reshaped.clear()
+            self._advanced.clear()
         return result
 
     def _write(self, table: Table[Any], key: str, record: Any) -> None:
@@ -170,6 +171,7 @@ class Draft(FleetView):
             if resource_class not in provider.inventories:
                 self._reshaped.setdefault(uuid, provider)
         if advance:
+            self._advanced.add(uuid)
             generation = provider.generation + 1
             provider = replace(provider, used=used, generation=generation, updated_at=self.now)
         else:
@@ -204,9 +206,19 @@ class Draft(FleetView):
         if top.uuid != provider.root:
             raise Conflict(f"{provider.name} is not under its root {provider.root}")
 
-    def _encoded(self, table: Table[Any], key: str) -> str | None:
-        record = self.changes[table][key]
-        return None if record is None else codec.encode(table.to_store(record))
+    def _encoded(self) -> dict[tuple[str, str], str | None]:
+        """The rows that store this write. A change of usage alone needs none."""
+        rows: dict[tuple[str, str], str | None] = {}
+        for table, key in self._undo:
+            record = self.changes[table][key]
+            if table is PROVIDERS and key not in self._reshaped:
+                if key in self._advanced:
+                    rows[codec.STAMP, key] = codec.encode_stamp(record)
+                continue
+            rows[table.name, key] = None if record is None else codec.encode(table.to_store(record))
+            if table is PROVIDERS and self._reshaped[key] is not None:
+                rows[codec.STAMP, key] = None
+        return rows
 
     def _roll_back(self) -> None:
         for (table, key), previous in self._undo.items():

@@ -1,19 +1,28 @@
 import asyncio
 import contextlib
+import random
 import threading
 
 import pytest
 from msgspec.structs import replace
 
-from moorage_reconciler.ledger.claims import OverCapacity, write_claims
-from moorage_reconciler.ledger.codec import DamagedLedger
+from moorage_reconciler.ledger.claims import OverCapacity, release, write_claims
+from moorage_reconciler.ledger.codec import DamagedLedger, load
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.plans import apply_plan, save_provider
 from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER
 from moorage_reconciler.model.errors import Conflict, Invalid, Stale, Unavailable
 from moorage_reconciler.model.plan import ConsumerEdit, Plan, ProviderEdit
 from moorage_reconciler.model.provider import PROVIDERS, Inventory
-from tests.support.ledgers import ManualClock, MemoryStore, consumer, memory_ledger, provider
+from moorage_reconciler.model.tables import TABLES
+from tests.support.ledgers import (
+    ManualClock,
+    MemoryStore,
+    consumer,
+    memory_ledger,
+    provider,
+    uuid_of,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -160,6 +169,26 @@ async def test_a_plan_is_stale_when_a_new_claim_has_the_old_generation(ledger):
     plan = Plan(consumers=(ConsumerEdit(seen.uuid, seen, None),))
     with pytest.raises(Stale):
         await ledger.write(lambda draft: apply_plan(draft, plan, observed=False))
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_generations_are_stored_through_claims_edits_and_deletions(ledger, store, seed):
+    def edit(draft):
+        save_provider(draft, replace(NODE, traits=frozenset([f"CUSTOM_{rng.randrange(3)}"])))
+
+    writes = [
+        edit,
+        lambda draft: draft.delete(PROVIDERS, NODE.uuid),
+        lambda draft: write_claims(draft, [consumer("vm", {"h1-numa0": {"VCPU": 1}})]),
+        lambda draft: release(draft, uuid_of("vm")),
+    ]
+    rng = random.Random(seed)
+    for _ in range(60):
+        ledger.clock.now += 1
+        batch = [ledger.write(each) for each in rng.choices(writes, k=rng.randint(1, 3))]
+        outcomes = await asyncio.gather(*batch, return_exceptions=True)
+        assert all(each is None or isinstance(each, Conflict) for each in outcomes)
+        assert load(store, TABLES)[PROVIDERS] == ledger.fleet.records(PROVIDERS)
 
 
 async def test_a_snapshot_ignores_later_writes(ledger):
