@@ -1,14 +1,18 @@
 """What both APIs share: reading a raw request, and the HTTP form of a refusal."""
 
 import asyncio
+import contextlib
 
-from starlette.types import Receive
+from starlette.types import Receive, Scope
 
 from moorage_reconciler.model import errors
 from moorage_reconciler.services.access.auth import Headers
 
 BODY_SECONDS = 30.0
+BODY_ARRIVED = "moorage.body_arrived"
+"""In a scope, the server's word that the whole body is here. Reading it then needs no timer."""
 
+_NO_TIMER = contextlib.nullcontext()
 _STATUSES: dict[type[errors.Refused], int] = {
     errors.Unauthenticated: 401,
     errors.Forbidden: 403,
@@ -31,13 +35,13 @@ def refusal_headers(error: errors.Refused) -> dict[str, str]:
     return headers
 
 
-async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:
+async def read_body(scope: Scope, receive: Receive, headers: Headers, limit: int) -> bytes:
     declared = headers.get(b"content-length", b"")
     chunks: list[bytes] = []
     size = 0
     too_large = declared.isdigit() and int(declared[:20]) > limit
     try:
-        async with asyncio.timeout(BODY_SECONDS):
+        async with _NO_TIMER if BODY_ARRIVED in scope else asyncio.timeout(BODY_SECONDS):
             while not too_large:
                 message = await receive()
                 if message["type"] != "http.request":

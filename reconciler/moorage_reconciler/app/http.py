@@ -14,6 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from moorage_reconciler.api.asgi import BODY_ARRIVED
 from moorage_reconciler.app import listening
 
 LONGEST_URL = 65_000
@@ -44,6 +45,8 @@ class _GuardedProtocol(HttpToolsProtocol):
         if self.cycle is not None and not self.cycle.response_complete:
             if self._deadline is not None:
                 self._stop_expecting()
+            if not self.cycle.more_body:
+                self.cycle.scope[BODY_ARRIVED] = True  # type: ignore[literal-required]
             return
         self._expect_request()
         if self.cycle is None or self.scope is not self.cycle.scope:

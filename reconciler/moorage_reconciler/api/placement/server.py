@@ -57,7 +57,7 @@ class PlacementApi:
             else:
                 route, parameters = self._admit(scope["method"], path, headers, request, caller)
                 if route.takes_json:
-                    request.body = await read_body(receive, headers, MAX_BODY_BYTES)
+                    request.body = await read_body(scope, receive, headers, MAX_BODY_BYTES)
                 reply = await route.handler(request, *parameters)
             sent = _headers_of(reply, request, scope, headers)
         except Exception as error:

@@ -4,15 +4,16 @@ A schema is compiled to plain predicates, which alone decide what is valid. Clie
 know Placement's errors in the words of `jsonschema`, so that is imported to word a failure.
 """
 
+import math
 import re
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 Document = dict[str, Any]
-Predicate = Callable[[Any], object]
+Predicate = Callable[[Any], bool]
 
 _CANONICAL_UUID = re.compile("[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # jsonschema gathers and prints every error, which for a large document stalls the server.
@@ -37,47 +38,17 @@ def is_dashed_uuid(text: str) -> bool:
     return canonical_uuid(text) is not None and all(text[at] == "-" for at in (8, 13, 18, 23))
 
 
-def _is_integer(value: Any) -> bool:
-    return type(value) is int or (type(value) is float and value.is_integer())
-
-
-_TYPES: dict[str, Predicate] = {
-    "object": lambda value: type(value) is dict,
-    "array": lambda value: type(value) is list,
-    "string": lambda value: type(value) is str,
-    "integer": _is_integer,
-    "number": lambda value: type(value) in (int, float),
-    "null": lambda value: value is None,
-}
-
-# Each keyword with the type that it speaks of. It says nothing about a value of another.
-_BOUNDS: dict[str, tuple[str, Callable[[Any], Predicate]]] = {
-    "minimum": ("number", lambda least: lambda value: value >= least),
-    "maximum": ("number", lambda most: lambda value: value <= most),
-    "minLength": ("string", lambda least: lambda value: len(value) >= least),
-    "maxLength": ("string", lambda most: lambda value: len(value) <= most),
-    "pattern": ("string", lambda pattern: re.compile(pattern).search),
-    "enum": ("string", lambda names: frozenset(names).__contains__),
-    "minItems": ("array", lambda least: lambda value: len(value) >= least),
-    "minProperties": ("object", lambda least: lambda value: len(value) >= least),
-    "required": ("object", lambda names: frozenset(names).issubset),
-}
-_STRUCTURE = {"type", "anyOf", "format", "items", "uniqueItems"}
-_STRUCTURE |= {"properties", "patternProperties", "additionalProperties"}
-
-
-def _bound(keyword: str, source: Document) -> Predicate:
-    kind, build = _BOUNDS[keyword]
-    holds, applies = build(source[keyword]), _TYPES[kind]
-    if isinstance(source["type"], str):  # Only a value that has passed `type` gets here.
-        return holds
-    return lambda value: not applies(value) or holds(value)
+_KEYWORDS = {"minimum", "maximum", "minLength", "maxLength", "pattern", "enum", "format"}
+_KEYWORDS |= {"minItems", "uniqueItems", "minProperties", "required"}
+_STRUCTURE = {"type", "anyOf", "items", "properties", "patternProperties", "additionalProperties"}
 
 
 class Schema:
-    """The part of JSON Schema that Placement uses. Any other keyword is a KeyError."""
+    """The part of JSON Schema that Placement uses."""
 
     def __init__(self, source: Document, is_uuid: Callable[[str], object] = canonical_uuid) -> None:
+        if source.keys() - _KEYWORDS - _STRUCTURE or source.get("format", "uuid") != "uuid":
+            raise ValueError(f"part of this schema would be ignored: {source}")
         self.source = source
         self._is_uuid = is_uuid
         self._named = {k: Schema(v, is_uuid) for k, v in source.get("properties", {}).items()}
@@ -87,14 +58,7 @@ class Schema:
         ]
         self._items = Schema(source["items"], is_uuid) if "items" in source else None
         self._closed = source.get("additionalProperties") is False
-        self._checks = dict(self._compile())
-        self._predicates = tuple(self._checks.values())
-
-    def accepts(self, value: Any) -> bool:
-        for holds in self._predicates:  # noqa: SIM110  (a generator would double the cost)
-            if not holds(value):
-                return False
-        return True
+        self.accepts: Predicate = self._compile()
 
     def complaint(self, value: Any) -> str:
         """Why the value is not accepted."""
@@ -107,33 +71,71 @@ class Schema:
         validator = jsonschema.Draft202012Validator(self.source, format_checker=formats)
         return str(jsonschema.exceptions.best_match(validator.iter_errors(value)))
 
-    def _compile(self) -> Iterable[tuple[str, Predicate]]:
+    def _compile(self) -> Predicate:
+        """One call for each value, since every claim goes through here."""
         source = self.source
         if "anyOf" in source:
-            options = [Schema(each, self._is_uuid) for each in source["anyOf"]]
-            yield "anyOf", lambda value: any(each.accepts(value) for each in options)
+            options = [Schema(each, self._is_uuid).accepts for each in source["anyOf"]]
         elif isinstance(source["type"], list):
-            kinds = [_TYPES[name] for name in source["type"]]
-            yield "type", lambda value: any(is_kind(value) for is_kind in kinds)
+            options = [self._of_type(kind) for kind in source["type"]]
         else:
-            yield "type", _TYPES[source["type"]]
-        yield from ((each, _bound(each, source)) for each in source if each not in _STRUCTURE)
-        if "format" in source:
-            yield "format", {"uuid": self._is_uuid}[source["format"]]
-        if source.get("type") == "object":
-            yield "additionalProperties", self._accepts_members
-        if (items := self._items) is not None:
-            yield "items", lambda value: all(map(items.accepts, value))
-        if source.get("uniqueItems"):
-            yield "uniqueItems", lambda value: len(set(value)) == len(value)
+            return self._of_type(source["type"])
+        return lambda value: any(accepts(value) for accepts in options)
 
-    def _accepts_members(self, value: Document) -> bool:
-        named = self._named
-        for key, member in value.items():
-            schema = named.get(key) or self._matching(key)
-            if self._closed if schema is None else not schema.accepts(member):
+    def _of_type(self, kind: str) -> Predicate:
+        """A keyword speaks of one type, and says nothing about a value of another."""
+        least, most = self.source.get("minimum", -math.inf), self.source.get("maximum", math.inf)
+        predicates: dict[str, Predicate] = {
+            "object": self._object(),
+            "array": self._array(),
+            "string": self._string(),
+            "integer": lambda value: (
+                (type(value) is int or (type(value) is float and value.is_integer()))
+                and least <= value <= most
+            ),
+            "number": lambda value: type(value) in (int, float) and least <= value <= most,
+            "null": lambda value: value is None,
+        }
+        return predicates[kind]
+
+    def _object(self) -> Predicate:
+        least, named, closed = self.source.get("minProperties", 0), self._named, self._closed
+        has_required = frozenset(self.source.get("required", ())).issubset
+
+        def accepts(value: Any) -> bool:
+            if type(value) is not dict or len(value) < least or not has_required(value):
                 return False
-        return True
+            for key, member in value.items():
+                schema = named.get(key) or self._matching(key)
+                if closed if schema is None else not schema.accepts(member):
+                    return False
+            return True
+
+        return accepts
+
+    def _array(self) -> Predicate:
+        least, unique = self.source.get("minItems", 0), self.source.get("uniqueItems")
+        items = self._items
+        return lambda value: (
+            type(value) is list
+            and len(value) >= least
+            and (items is None or all(map(items.accepts, value)))
+            and not (unique and len(set(map(repr, value))) < len(value))
+        )
+
+    def _string(self) -> Predicate:
+        source = self.source
+        least, most = source.get("minLength", 0), source.get("maxLength", math.inf)
+        matches = re.compile(source["pattern"]).search if "pattern" in source else None
+        is_uuid = self._is_uuid if "format" in source else None
+        names = source.get("enum")
+        return lambda value: (
+            type(value) is str
+            and least <= len(value) <= most
+            and (matches is None or matches(value) is not None)
+            and (is_uuid is None or bool(is_uuid(value)))
+            and (names is None or value in names)
+        )
 
     def _matching(self, key: str) -> "Schema | None":
         for matches, schema in self._patterned:
@@ -142,18 +144,19 @@ class Schema:
         return None
 
     def _locate(self, value: Any, path: str) -> str:
-        keyword = next(keyword for keyword, holds in self._checks.items() if not holds(value))
-        if keyword == "items" and self._items is not None:
-            index = next(at for at, each in enumerate(value) if not self._items.accepts(each))
-            return self._items._locate(value[index], f"{path}[{index}]")
-        if keyword == "additionalProperties":
-            for key, member in value.items():
-                schema = self._named.get(key) or self._matching(key)
-                if schema is None and self._closed:
-                    return f"Additional properties are not allowed ({key!r} in {path})"
-                if schema is not None and not schema.accepts(member):
-                    return schema._locate(member, f"{path}[{key!r}]")
-        return f"Failed validating {keyword!r}: {self.source[keyword]!r} on {path}"
+        outer = "anyOf" if "anyOf" in self.source else "type"
+        for keyword in (outer, *(each for each in self.source if each in _KEYWORDS)):
+            alone = {each: self.source[each] for each in (outer, keyword)}
+            if not Schema(alone, self._is_uuid).accepts(value):
+                return f"Failed validating {keyword!r}: {self.source[keyword]!r} on {path}"
+        key: Any
+        for key, member in enumerate(value) if self._items else value.items():
+            schema = self._items or self._named.get(key) or self._matching(key)
+            if schema is None and self._closed:
+                return f"Additional properties are not allowed ({key!r} in {path})"
+            if schema is not None and not schema.accepts(member):
+                return schema._locate(member, f"{path}[{key!r}]")
+        raise ValueError(f"nothing is wrong with {path}")
 
 
 def _is_large(value: Any) -> bool:

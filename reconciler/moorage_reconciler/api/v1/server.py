@@ -86,7 +86,9 @@ async def _arguments(endpoint: Endpoint, request: Request) -> dict[str, Any]:
     if kind := endpoint.parameters.get("query"):
         given["query"] = decode_query(request.query_params, kind)
     if kind := endpoint.parameters.get("body"):
-        content = await read_body(request.receive, headers, endpoint.declared.max_body)
+        content = await read_body(
+            request.scope, request.receive, headers, endpoint.declared.max_body
+        )
         given["body"] = decode_body(content, kind, endpoint.declared.check)
     return {name: given[name] for name in endpoint.parameters}
 
