@@ -26,6 +26,7 @@ _Write = tuple[Callable[[Draft], Any], "asyncio.Future[Any]"]
 _Outcome = tuple["asyncio.Future[Any]", Any, Exception | None]
 
 _LONGEST_BATCH_SECONDS = 0.02
+_LONGEST_GATHERING_SECONDS = 0.002
 _LONGEST_SLICE_SECONDS = 0.002
 _TICK_SECONDS = 0.5
 _LEASE_LAPSED = "the database cannot be reached, or another reconciler has taken over"
@@ -167,10 +168,22 @@ class Ledger:
             elif not self._queue:
                 self._wanted.clear()
                 await self._wanted.wait()
-            elif self._store.leads():
-                await self._commit_batch()
             else:
-                self._refuse_all(_LEASE_LAPSED)
+                await self._gather()
+                if self._store.leads():
+                    await self._commit_batch()
+                else:
+                    self._refuse_all(_LEASE_LAPSED)
+                self._between_commits.set()
+
+    async def _gather(self) -> None:
+        """Let the requests that are arriving join the batch. A lone write waits for nothing."""
+        self._between_commits.clear()
+        deadline, queued = time.perf_counter() + _LONGEST_GATHERING_SECONDS, 0
+        while len(self._queue) > queued and time.perf_counter() < deadline:
+            queued = len(self._queue)
+            await asyncio.sleep(0)  # One turn of the loop reads a request,
+            await asyncio.sleep(0)  # and the next runs its handler.
 
     async def _commit_batch(self) -> None:
         draft = Draft(self._fleet, self.clock())
@@ -198,18 +211,13 @@ class Ledger:
 
     async def _commit(self, draft: Draft) -> None:
         if not draft.batch:
-            await asyncio.sleep(0)
             return
-        self._between_commits.clear()
         started = time.perf_counter()
-        try:
-            loop = asyncio.get_running_loop()
-            await loop.run_in_executor(self._executor, self._store.commit, draft.batch)
-            self.commits += 1
-            self.commit_seconds += time.perf_counter() - started
-            self._fleet.apply(draft.changes)
-        finally:
-            self._between_commits.set()
+        loop = asyncio.get_running_loop()
+        await loop.run_in_executor(self._executor, self._store.commit, draft.batch)
+        self.commits += 1
+        self.commit_seconds += time.perf_counter() - started
+        self._fleet.apply(draft.changes)
 
     def _refuse_all(self, trouble: str) -> None:
         """Refusals in flight go too: they were decided against writes that may not happen."""

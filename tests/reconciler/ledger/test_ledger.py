@@ -61,6 +61,16 @@ async def test_racing_claims_share_one_commit_and_stop_at_capacity(ledger):
     assert len(ledger.fleet.all(CONSUMERS)) == used(ledger)["VCPU"] == 10
 
 
+async def test_writes_that_keep_arriving_share_a_commit(ledger, monkeypatch):
+    monkeypatch.setattr("moorage_reconciler.ledger.ledger._LONGEST_GATHERING_SECONDS", 60)
+    commits, arriving = ledger.commits, []
+    for n in range(10):
+        arriving.append(claim(ledger, f"vm{n}", 1))
+        await asyncio.sleep(0)
+    await asyncio.gather(*arriving)
+    assert ledger.commits == commits + 1
+
+
 async def test_a_write_is_neither_visible_nor_answered_until_it_is_durable():
     entered, durable = threading.Event(), threading.Event()
 
