@@ -27,7 +27,7 @@ _Outcome = tuple["asyncio.Future[Any]", Any, Exception | None]
 
 _LONGEST_BATCH_SECONDS = 0.02
 _LONGEST_GATHERING_SECONDS = 0.002
-_LONGEST_SLICE_SECONDS = 0.002
+_LONGEST_SLICE_SECONDS = 0.0005
 _TICK_SECONDS = 0.5
 _LEASE_LAPSED = "the database cannot be reached, or another reconciler has taken over"
 
