@@ -39,7 +39,8 @@ def within(old, new):
 def test_this_release_has_recorded_every_kind_of_record(tmp_path):
     shutil.copy(HERE / HEAD / "moorage.db", tmp_path)
     with contextlib.closing(Location.parse(None, tmp_path).open()) as store:
-        assert [table.name for table in TABLES if not list(store.load(table.name))] == []
+        kinds = [codec.STAMP, *(table.name for table in TABLES)]
+        assert [kind for kind in kinds if not list(store.load(kind))] == []
 
 
 def test_no_stored_field_is_dropped(stored):
