@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from moorage_common.wire.capacity import CapacityQuestion
 from moorage_common.wire.explain import ExplainQuestion
@@ -20,7 +21,8 @@ from moorage_reconciler.planning.capacity.moves import hold
 from moorage_reconciler.planning.schedule import host as scheduler
 from moorage_reconciler.planning.schedule.demand import needs_of
 from moorage_reconciler.planning.schedule.filters import why_pool_full
-from moorage_reconciler.planning.schedule.fitting import Fitting
+from moorage_reconciler.planning.schedule.fitting import Fitting, Locality
+from moorage_reconciler.planning.schedule.numa import Layouts
 from moorage_reconciler.services.explain import Explainer
 
 VF, BANDWIDTH = "SRIOV_NET_VF", "NET_BW_EGR_KILOBIT_PER_SEC"
@@ -151,6 +153,20 @@ def test_odd_hosts_and_flavors_are_counted_as_the_scheduler_places_them(seed):
         assert room.fits == placed.total(), flavor
         seen += placed
     assert len(seen) == 3
+
+
+def test_passing_over_nodes_without_a_required_trait_changes_no_offer(monkeypatch):
+    def filled(seed):
+        rng = random.Random(seed)
+        fleet, flavor = odd_fleet(rng), odd_flavor(rng)
+        specs = {k: v for k, v in flavor.extra_specs.items() if k != "hw:numa_nodes"}
+        flavor = replace(flavor, extra_specs=specs | {"trait:CUSTOM_A": "required"})
+        return fill(fleet, needs_of(Request(flavor), built=True)), fleet.records(PROVIDERS)
+
+    passing_over, split = [filled(seed) for seed in range(80)], Layouts.split
+    monkeypatch.setattr(Layouts, "split", lambda self, rooms, _needed=0: split(self, rooms))
+    assert [filled(seed) for seed in range(80)] == passing_over
+    assert sum(placed[Locality.SPLIT] for placed, _ in passing_over) > 50
 
 
 def test_a_build_is_studied_once_however_many_hosts_have_it(monkeypatch):

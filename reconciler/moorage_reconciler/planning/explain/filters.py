@@ -5,13 +5,14 @@ from moorage_reconciler.model.provider import Provider
 from moorage_reconciler.planning.capacity.host import Gauge
 from moorage_reconciler.planning.explain.hosts import DISABLED, Roster
 from moorage_reconciler.planning.explain.launch import Launch
-from moorage_reconciler.planning.explain.stock import Stock
+from moorage_reconciler.planning.explain.stock import Stock, stock_of
 from moorage_reconciler.planning.fit.compute import DISK_GB
 from moorage_reconciler.planning.groups import Place
 from moorage_reconciler.planning.schedule import filters
 from moorage_reconciler.planning.schedule.demand import Amounts, Needs
 from moorage_reconciler.search.explain import lacks
 from moorage_reconciler.search.explain.lacks import Lack, plainly
+from moorage_reconciler.search.explain.probe import Probe
 from moorage_reconciler.search.explain.words import amounts_in_words, counted, either
 from moorage_reconciler.search.rules import Rule, room, why_no_room, why_wrong_traits
 
@@ -60,12 +61,34 @@ def _wrong_traits(stock: Stock, needs: Needs) -> list[Lack]:
     return found + [lacks.forbidden_trait(name) for name in sorted(present)]
 
 
-def shortfalls(gauge: Gauge, stock: Stock) -> list[Lack]:
-    """What a host lacks in traits and room. Its barriers must have been lifted in `stock.host`."""
-    if found := _wrong_traits(stock, gauge.needs) + _shortages(gauge.needs, stock):
-        return found
-    reading = gauge.read(stock.host)
-    return [] if reading.fitting.best(reading.rooms) else [_misfit(gauge.needs, stock)]
+class Shortfalls:
+    """What host after host lacks in traits and room."""
+
+    def __init__(self, probe: Probe, needs: Needs) -> None:
+        self._probe, self._needs, self._gauge = probe, needs, Gauge(probe, needs)
+        self._expects_a_fit = True
+
+    def of(self, host: Host) -> list[Lack]:
+        """Its barriers must have been lifted.
+
+        Trying a fit and taking stock cost about the same, and either can settle it. So the one
+        that would have settled the last host goes first.
+        """
+        tried = self._expects_a_fit
+        if tried and self._fits(host):
+            return []
+        stock = stock_of(self._probe, host, self._needs)
+        found = _wrong_traits(stock, self._needs) + _shortages(self._needs, stock)
+        self._expects_a_fit = not (found or tried) and self._fits(host)
+        return found or ([] if self._expects_a_fit else [_misfit(self._needs, stock)])
+
+    def _fits(self, host: Host) -> bool:
+        fitting, rooms, providers, _ = self._gauge.read(host)
+        if disk_gb := self._needs.disk_gb:
+            store = None if fitting.disk is None else providers[fitting.cells[fitting.disk].place]
+            if store is None or why_no_room(store, DISK_GB, disk_gb):
+                return False
+        return fitting.best(rooms) is not None
 
 
 def _shortages(needs: Needs, stock: Stock) -> list[Lack]:

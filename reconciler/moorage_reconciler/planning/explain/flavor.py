@@ -10,14 +10,12 @@ from moorage_common.wire.explain import Explanation, Suggestion
 from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import PROVIDERS
-from moorage_reconciler.planning.capacity.host import Gauge
-from moorage_reconciler.planning.explain.filters import barriers, shortfalls
+from moorage_reconciler.planning.explain.filters import Shortfalls, barriers
 from moorage_reconciler.planning.explain.flavor_edits import LaunchKnobs
 from moorage_reconciler.planning.explain.funnel import MOST_MISSES, RANK, Funnel, Priced, distance
 from moorage_reconciler.planning.explain.hosts import Roster, enabled
 from moorage_reconciler.planning.explain.launch import Launch
 from moorage_reconciler.planning.explain.spelling import typos_in
-from moorage_reconciler.planning.explain.stock import stock_of
 from moorage_reconciler.planning.schedule import filters
 from moorage_reconciler.planning.schedule.filters import Ruling
 from moorage_reconciler.planning.schedule.host import offer_of
@@ -45,14 +43,13 @@ Miss = tuple[Host, list[Lack]]
 
 
 def explain_launch(probe: Probe, roster: Roster, launch: Launch) -> Steps[Explanation]:
-    funnel, gauge = Funnel(), Gauge(probe, launch.needs)
+    funnel, shortfalls = Funnel(), Shortfalls(probe, launch.needs)
     misses: list[Miss] = []
     for done, host in enumerate(roster.by_root.values()):
         if (tree := probe.fleet.tree(host.root)) is None:
             continue
         found = barriers(roster, host, tree.root, launch)
-        stock = stock_of(probe, _opened(probe, host) if found else host, launch.needs)
-        if found := found + shortfalls(gauge, stock):
+        if found := found + shortfalls.of(_opened(probe, host) if found else host):
             found.sort(key=lambda lack: RANK[lack.reason])
             misses.append((host, found))
         else:

@@ -10,7 +10,6 @@ from moorage_reconciler.search.explain.probe import Probe
 
 
 class Stock(NamedTuple):
-    host: Host
     providers: list[Provider]
     holders: dict[str, list[Provider]]
     """For each class that is asked for, the providers that the scheduler would take it from."""
@@ -38,4 +37,4 @@ def stock_of(probe: Probe, host: Host, needs: Needs) -> Stock:
     if needs.disk_gb and host.pool and host.pool in current:
         base.append(current[host.pool])
     choices = [each for each in needs.compute if each.keys() <= holders.keys()]
-    return Stock(host, providers, holders, base, choices)
+    return Stock(providers, holders, base, choices)

@@ -4,7 +4,7 @@ A node is a provider that has them, so a flat host is one node.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import combinations, islice
 from typing import NamedTuple
@@ -12,8 +12,11 @@ from typing import NamedTuple
 from moorage_reconciler.planning.schedule.cells import Cell, Rooms, Rows
 from moorage_reconciler.planning.schedule.demand import Amounts
 from moorage_reconciler.planning.schedule.extras import Reach
+from moorage_reconciler.search.bits import union
 
 MOST_NODE_SETS = 128
+_MOST_NODES_REMEMBERED = 4
+"""More can be ranked in too many orders."""
 
 Layout = tuple[Rows, Reach]
 
@@ -46,6 +49,8 @@ class Layouts:
     ) -> None:
         self.amounts, self.count, self.nodes = amounts, count, nodes
         self._cells = cells
+        self._gpus_last = sorted(nodes, key=lambda node: node.beside_gpu)
+        self._sets: dict[tuple[tuple[int, ...], Reach], list[tuple[int, ...]]] = {}
         part = [(name, amount // count) for name, amount in amounts.items()]
         self.shares = [
             Share([(own[name], amount) for name, amount in part], beside_gpu, reach)
@@ -63,20 +68,25 @@ class Layouts:
         for position, (rows, beside_gpu, reach) in enumerate(self.shares):
             guests = math.inf
             for cell, amount in rows:
-                guests = min(guests, free[cell] / amount, largest[cell] / amount)
+                room = free[cell] if free[cell] < largest[cell] else largest[cell]
+                if room / amount < guests:
+                    guests = room / amount
             if guests >= 1:
                 ranked.append((beside_gpu, -guests, position, rows, reach))
         ranked.sort()
         for chosen in islice(combinations(ranked, self.count), MOST_NODE_SETS):
             taken: list[tuple[int, int]] = []
             reach = 0
-            for *_, rows, own_reach in chosen:
+            for _, _, _, rows, own_reach in chosen:
                 taken += rows
                 reach |= own_reach
             yield taken, reach
 
-    def split(self, rooms: Rooms) -> Iterator[Layout]:
-        """Shares as equal as the room allows, on as few nodes as can hold them."""
+    def split(self, rooms: Rooms, needed: Reach = 0) -> Iterator[Layout]:
+        """Shares as equal as the room allows, on as few nodes as can hold them.
+
+        Nodes that do not reach all of `needed` between them are not tried.
+        """
         free, largest = rooms
         columns, ranks = [], [0.0] * len(self.nodes)
         for amount, holders in self._holders:
@@ -94,19 +104,30 @@ class Layouts:
             columns.append((amount, column))
         roomiest = sorted(range(len(ranks)), key=ranks.__getitem__)
         del roomiest[len(ranks) - ranks.count(0.0) :]
-        for count in range(2, len(roomiest) + 1):
-            for chosen in islice(combinations(roomiest, count), MOST_NODE_SETS):
-                if layout := _split(chosen, columns):
-                    yield layout
+        for chosen in self._node_sets(tuple(roomiest), needed):
+            if layout := _split(chosen, columns):
+                yield layout
+
+    def _node_sets(self, ranked: tuple[int, ...], needed: Reach) -> Iterable[tuple[int, ...]]:
+        if (known := self._sets.get((ranked, needed))) is not None:
+            return known
+        sets = (
+            chosen
+            for count in range(2, len(ranked) + 1)
+            for chosen in islice(combinations(ranked, count), MOST_NODE_SETS)
+            if not (needed and needed & ~union(self._gpus_last[n].reach for n in chosen))
+        )
+        if len(self.nodes) > _MOST_NODES_REMEMBERED:
+            return sets
+        return self._sets.setdefault((ranked, needed), list(sets))
 
     @cached_property
     def _holders(self) -> list[tuple[int, list[tuple[int, int, _Terms]]]]:
         """For each class, its amount, and the nodes that have it with their cells."""
-        nodes = sorted(self.nodes, key=lambda node: node.beside_gpu)
         found = []
         for name, amount in self.amounts.items():
             holders = []
-            for number, node in enumerate(nodes):
+            for number, node in enumerate(self._gpus_last):
                 if (cell := node.cells.get(name)) is not None:
                     units = self._cells[cell].inventory
                     terms = cell, units.min_unit, units.step_size, node.reach
