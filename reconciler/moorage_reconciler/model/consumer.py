@@ -66,7 +66,7 @@ def _compact(consumer: Consumer) -> Consumer:
         type=shared(consumer.type),
         allocations=tuple(
             [
-                Allocation(sys.intern(row.provider), shared(row.resource_class), row.amount)
+                Allocation(sys.intern(row.provider), sys.intern(row.resource_class), row.amount)
                 for row in consumer.allocations
             ]
         ),

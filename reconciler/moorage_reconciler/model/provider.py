@@ -2,30 +2,29 @@
 
 import functools
 import sys
-from collections.abc import Hashable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
 from moorage_common.wire.base import MAX_AMOUNT
 from moorage_reconciler.model.table import Index, Record, Table
 
+F = TypeVar("F", bound=Callable[..., Any])
 H = TypeVar("H", bound=Hashable)
 
 SHARES_VIA_AGGREGATE = "MISC_SHARES_VIA_AGGREGATE"
 
 
-def _first_seen(value: H) -> H:
-    return value
+def _remembering(function: F) -> F:
+    """`lru_cache`, but the function stays generic."""
+    return cast(F, functools.lru_cache(maxsize=1 << 14, typed=True)(function))
 
 
-_remembered = functools.lru_cache(maxsize=1 << 14, typed=True)(_first_seen)
-
-
+@_remembering
 def shared(value: H) -> H:
     """An equal value that other records hold too. Fleets repeat themselves, so this saves much."""
-    remembered: H = _remembered(value)
-    return remembered
+    return value
 
 
 class Inventory(Record, frozen=True):
@@ -102,7 +101,7 @@ def _compact(provider: Provider) -> Provider:
         uuid=sys.intern(provider.uuid),
         root=sys.intern(provider.root),
         parent=provider.parent and sys.intern(provider.parent),
-        inventories={shared(name): shared(each) for name, each in provider.inventories.items()},
+        inventories={sys.intern(k): shared(each) for k, each in provider.inventories.items()},
         traits=shared(provider.traits),
         aggregates=shared(provider.aggregates),
     )

@@ -38,9 +38,9 @@ def load(connection: Connection, kind: str) -> Iterator[str]:
     unchanged = select(records.c.body).where(
         records.c.kind == kind, records.c.key.not_in(select(recent.key).where(recent.kind == kind))
     )
-    yield from connection.scalars(
-        unchanged.union_all(changed), execution_options={"yield_per": 2000}
-    )
+    bodies = connection.scalars(unchanged.union_all(changed), execution_options={"yield_per": 2000})
+    for many in bodies.partitions():
+        yield from many
 
 
 def write_in_place(connection: Connection, changed: Changed) -> None:
