@@ -169,6 +169,24 @@ def test_passing_over_nodes_without_a_required_trait_changes_no_offer(monkeypatc
     assert sum(placed[Locality.SPLIT] for placed, _ in passing_over) > 50
 
 
+@pytest.mark.parametrize("lends", [True, False])
+def test_a_hosts_pool_gives_more_than_the_disk_only_if_it_shares_an_aggregate(lends):
+    sizes = {"VCPU": 8, "MEMORY_MB": 1024}
+    held = {"DISK_GB": Inventory(100), "IPV4_ADDRESS": Inventory(30)}
+    shares = frozenset([SHARES_VIA_AGGREGATE])
+    pool = Provider("pool", "pool", "pool", inventories=held, traits=shares, aggregates=("shared",))
+    held = {name: Inventory(total) for name, total in sizes.items()}
+    root = Provider("h", "h", "h", inventories=held, aggregates=("shared",) * lends)
+    wanted = {name: WantedInventory("cpu", total) for name, total in sizes.items()}
+    tree = HostTree("flat", (WantedProvider("root", "root", "cpu", None, wanted),), launches=True)
+    fleet, host = Fleet(TABLES), Host("h", "h", "h", tree, {"root": "h"}, "pool")
+    fleet.apply({PROVIDERS: {"pool": pool, "h": root}, HOSTS: {"h": host}})
+    flavor = Flavor("tried", 2, 24, 5, {"resources1:IPV4_ADDRESS": "1"})
+    room, answer = capacity(fleet, flavor)
+    placed = fill(fleet, needs_of(Request(flavor), built=True)).total()
+    assert (answer.fitting, room.fits, placed) == ((1, 4, 4) if lends else (0, 0, 0))
+
+
 def test_a_build_is_studied_once_however_many_hosts_have_it(monkeypatch):
     built, init = [], Fitting.__init__
     monkeypatch.setattr(Fitting, "__init__", lambda *given: built.append(1) or init(*given))

@@ -37,15 +37,16 @@ class Fitting:
     """It reads how a host is built, and nothing of what is used there or of how large it is."""
 
     def __init__(
-        self, matcher: Matcher, host: Host, providers: Sequence[Provider], store: int
+        self, matcher: Matcher, host: Host, providers: Sequence[Provider], store: int, offering: int
     ) -> None:
         """The root is the first provider, and the extras are tried in the order of the rest.
 
         `store` is the place of the provider for the guest's disk: the root or a shared pool.
+        The first `offering` providers may give extras.
         """
         needs = matcher.needs
         self.cells = cells = cells_of(providers, needs.each)
-        self.extras = Extras(matcher, providers, cells)
+        self.extras = Extras(matcher, providers, [e for e in cells if e.place < offering])
         self.passes_over_nodes = False
         """Whether a forbidden trait rules any out."""
         self.held: dict[int, dict[str, int]] = {}

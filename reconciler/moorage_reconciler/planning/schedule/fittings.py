@@ -23,14 +23,16 @@ class Fittings:
     ) -> tuple[Fitting, Rooms]:
         """Hosts that are built alike get the same `Fitting`, so `marks` has all that one reads.
 
-        The pool for the guest's disk is added to the providers, if it is not among them.
+        The pool for the guest's disk is added to the providers, if it is not among them. It then
+        gives nothing but the disk.
         """
         places: dict[str | None, int] = {each.uuid: n for n, each in enumerate(providers)}
+        offering = len(providers)
         if pool and pool.uuid not in places:
             places[pool.uuid] = len(providers)
             providers.append(pool)
         store = places[pool.uuid] if pool else 0
-        marks: list[Hashable] = [store]
+        marks: list[Hashable] = [store, offering]
         free, largest, terms = [], [], self._terms
         for provider in providers:
             marks.append(places.get(provider.parent))
@@ -50,7 +52,8 @@ class Fittings:
             marks += (each.kind, places.get(uuids[each.key]), each.numa_node, *each.inventories)
         if (fitting := self._by_marks.get(key := tuple(marks))) is None:
             self.matcher.kept += len(marks)
-            fitting = self._by_marks[key] = Fitting(self.matcher, host, providers, store)
+            fitting = Fitting(self.matcher, host, providers, store, offering)
+            self._by_marks[key] = fitting
         return fitting, Rooms(free, largest)
 
     def _learn(self, name: str, inventory: Inventory) -> tuple[int, int, str]:
