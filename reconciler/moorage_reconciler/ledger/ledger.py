@@ -27,7 +27,9 @@ _Outcome = tuple["asyncio.Future[Any]", Any, Exception | None]
 
 _LONGEST_BATCH_SECONDS = 0.02
 _LONGEST_GATHERING_SECONDS = 0.002
-_LONGEST_SLICE_SECONDS = 0.0005
+_SHORT_SLICES = 60
+_SHORT_SLICE_SECONDS = 0.0005
+_LONG_SLICE_SECONDS = 0.002
 _TICK_SECONDS = 0.5
 _LEASE_LAPSED = "the database cannot be reached, or another reconciler has taken over"
 
@@ -114,16 +116,19 @@ class Ledger:
     async def run(self, steps: Steps[T], *, rest: float = 0.0) -> T:
         """Drive a long read, letting other requests and commits pass.
 
+        Under steady writes it gets one slice for each commit, so its slices grow if it goes on.
         Work that nobody waits on can also `rest` for some seconds whenever others have written.
         """
-        commits, resumed = self.commits, time.perf_counter()
+        commits, resumed, slices = self.commits, time.perf_counter(), 0
         while True:
             try:
                 next(steps)
             except StopIteration as done:
                 result: T = done.value
                 return result
-            if time.perf_counter() - resumed > _LONGEST_SLICE_SECONDS:
+            longest = _SHORT_SLICE_SECONDS if slices < _SHORT_SLICES else _LONG_SLICE_SECONDS
+            if time.perf_counter() - resumed > longest:
+                slices += 1
                 await self.pause()
                 if rest and self.commits != commits:
                     commits = self.commits
