@@ -15,7 +15,6 @@ from moorage_reconciler.planning.explain.hosts import Roster
 from moorage_reconciler.planning.explain.launch import Launch
 from moorage_reconciler.planning.fit.compute import DISK_GB
 from moorage_reconciler.planning.schedule.fitting import Fitting
-from moorage_reconciler.search.bits import union
 from moorage_reconciler.search.budget import Budget
 from moorage_reconciler.search.capacity import Room
 from moorage_reconciler.search.explain.probe import Probe
@@ -78,7 +77,7 @@ class _Build:
 
     def _suits(self, fitting: Fitting) -> bool:
         extras, disk_gb = fitting.extras, fitting.needs.disk_gb
-        met = union([self.turns.anywhere, *map(extras.met_at, extras.fields)])
+        met = self.turns.anywhere | extras.met
         return not extras.matcher.all_met & ~met and (
             not disk_gb
             or (fitting.disk is not None and fitting.cells[fitting.disk].inventory.allows(disk_gb))

@@ -74,13 +74,19 @@ class Shortfalls:
         Trying a fit and taking stock cost about the same, and either can settle it. So the one
         that would have settled the last host goes first.
         """
-        tried = self._expects_a_fit
-        if tried and self._fits(host):
+        found = self._of(host, fit_first=self._expects_a_fit)
+        self._expects_a_fit = not found
+        return found
+
+    def _of(self, host: Host, fit_first: bool) -> list[Lack]:
+        if fit_first and self._fits(host):
             return []
         stock = stock_of(self._probe, host, self._needs)
-        found = _wrong_traits(stock, self._needs) + _shortages(self._needs, stock)
-        self._expects_a_fit = not (found or tried) and self._fits(host)
-        return found or ([] if self._expects_a_fit else [_misfit(self._needs, stock)])
+        if found := _wrong_traits(stock, self._needs) + _shortages(self._needs, stock):
+            return found
+        if not fit_first and self._fits(host):
+            return []
+        return [_misfit(self._needs, stock)]
 
     def _fits(self, host: Host) -> bool:
         fitting, rooms, providers, _ = self._gauge.read(host)

@@ -114,6 +114,8 @@ class Extras(dict[int, Match | None]):
                 shift += width
         self._all = [field for own in self.fields.values() for field in own.values()]
         self.everywhere: Reach = (1 << shift) - 1 - matcher.all_met
+        self.met = union(map(self.met_at, self.fields))
+        """The flavor's required traits that some extra can bring."""
 
     def reach_of(self, places: Iterable[int]) -> Reach:
         return union(field.bits for place in places for field in self.fields[place].values())

@@ -13,7 +13,6 @@ from moorage_reconciler.planning.schedule.demand import Amounts
 from moorage_reconciler.planning.schedule.extras import Extras, Match, Matcher, Reach
 from moorage_reconciler.planning.schedule.numa import Layouts, Node
 from moorage_reconciler.planning.schedule.weighers import ACCELERATORS
-from moorage_reconciler.search.bits import union
 
 
 class Locality(IntEnum):
@@ -57,8 +56,7 @@ class Fitting:
         self.needs, self._providers = needs, providers
         base = providers[0].traits | providers[store].traits
         self._met = matcher.met_by(base)
-        on_extras = union(map(self.extras.met_at, self.extras.fields))
-        self._only_from_nodes = matcher.all_met & ~(self._met | on_extras)
+        self._only_from_nodes = matcher.all_met & ~(self._met | self.extras.met)
         """The required traits that nothing but a node can bring."""
         self.reaches = (0, self.extras.everywhere) if self.extras.everywhere else (0,)
         """What is added to the nodes' reach: nothing at first, and then the far devices."""
