@@ -17,6 +17,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+import uvloop
 from msgspec.structs import replace
 
 from benchmarks.placement.client import Connection, fan_out, http_request
@@ -149,7 +150,7 @@ def main() -> None:
         tempfile.TemporaryDirectory(dir=options.dir) as directory,
         Server(directory, *database) as server,
     ):
-        rates = asyncio.run(measure(server, options))
+        rates = uvloop.run(measure(server, options))
         check_durable(server, options.requests * len(WORKLOADS))
     print("every decision survived a SIGKILL")
     if min(rates.values()) < LEAST_RATE:

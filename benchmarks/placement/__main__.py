@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import asyncio
 import contextlib
 import sys
+
+import uvloop
 
 from benchmarks.placement.errors import exit_status
 from benchmarks.placement.fleet import Fleet
@@ -40,13 +41,13 @@ def benchmark(args: argparse.Namespace) -> int:
             servers = [stack.enter_context(target)]
         if args.mariadb:
             servers[0].pids.append(pid)
-        asyncio.run(load(servers[0], fleet))
+        uvloop.run(load(servers[0], fleet))
         if args.vs_upstream:
             upstream = upstream_api(url, pid, dict(args.upstream_option), args.ports, args.timeout)
             servers.append(stack.enter_context(upstream))
             if args.mariadb:
-                asyncio.run(load(servers[1], fleet))
-        results = {n: asyncio.run(measure(n, servers, fleet, args)) for n in args.workloads}
+                uvloop.run(load(servers[1], fleet))
+        results = {n: uvloop.run(measure(n, servers, fleet, args)) for n in args.workloads}
 
     missed = [name for name, bar in args.min_ratio if not (results[name][1] or 0) >= bar]
     figures = [

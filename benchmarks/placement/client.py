@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import httptools
 import msgspec
 
 from benchmarks.placement.errors import require
@@ -30,53 +31,88 @@ def http_request(method: str, path: str, body: object = None) -> bytes:
     return head.encode() + b"\r\n" + payload
 
 
+class _Answers(asyncio.Protocol):
+    """Gives `pending` the status and the body of the next answer."""
+
+    def __init__(self) -> None:
+        self.pending: asyncio.Future[tuple[int, bytes]] | None = None
+        self.headers: dict[bytes, bytes] = {}
+        self.is_open = True
+        self._parser = httptools.HttpResponseParser(self)
+        self._chunks: list[bytes] = []
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_open = False
+        if self.pending and not self.pending.done():
+            self.pending.set_exception(exc or ConnectionResetError("closed before it had answered"))
+
+    def on_message_begin(self) -> None:
+        self.headers, self._chunks = {}, []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
+
+    def on_body(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        self.is_open = self._parser.should_keep_alive()
+        if self.pending and not self.pending.done():
+            self.pending.set_result((self._parser.get_status_code(), b"".join(self._chunks)))
+
+    def time_out(self) -> None:
+        if self.pending and not self.pending.done():
+            self.pending.set_exception(TimeoutError())
+
+
 class Connection:
     """One request at a time, reconnecting when the server does not keep alive."""
 
     def __init__(self, server: Server) -> None:
         url = urlsplit(server.url)
         self._server = server
-        self._head = b""
         self._address = (url.hostname, url.port or 80)
         self._prefix = f" {url.path.rstrip('/')}/".encode()
         self._host = f"\r\nHost: {url.netloc}\r\n".encode()
-        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._answers = _Answers()
+        self._transport: asyncio.Transport | None = None
 
     @property
     def retry_after(self) -> float | None:
         """Of the last answer."""
-        value = self._head.partition(b"\r\nretry-after:")[2].partition(b"\r")[0]
+        value = self._answers.headers.get(b"retry-after")
         return float(value) if value else None
 
     def close(self) -> None:
-        if self._streams:
-            self._streams[1].close()
-            self._streams = None
+        if self._transport:
+            self._transport.close()
+            self._transport = None
 
     async def send(self, request: bytes) -> tuple[int, bytes]:
+        loop = asyncio.get_running_loop()
+        if self._transport is None or not self._answers.is_open:
+            await self._connect(loop)
+        answers = self._answers
+        answers.pending = loop.create_future()
+        self._transport.write(
+            request.replace(b" /", self._prefix, 1).replace(b"\r\n", self._host, 1)
+        )
+        deadline = loop.call_later(self._server.timeout, answers.time_out)
+        try:
+            return await answers.pending
+        except BaseException:
+            self.close()  # Its answer would be taken for that of the next request.
+            raise
+        finally:
+            deadline.cancel()
+
+    async def _connect(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.close()
         async with asyncio.timeout(self._server.timeout):
-            if self._streams is None:
-                self._streams = await asyncio.open_connection(*self._address, limit=1 << 26)
-            reader, writer = self._streams
-            writer.write(request.replace(b" /", self._prefix, 1).replace(b"\r\n", self._host, 1))
-            self._head = head = (await reader.readuntil(b"\r\n\r\n")).lower()
-            status = int(head[9:12])
-            closing = b"\r\nconnection: close" in head or head.startswith(b"http/1.0")
-            if status == 204:
-                body = b""
-            elif length := head.partition(b"\r\ncontent-length:")[2]:
-                body = await reader.readexactly(int(length[: length.index(b"\r")]))
-            elif b"\r\ntransfer-encoding: chunked" in head:
-                chunks = []
-                while size := int((await reader.readline()).partition(b";")[0], 16):
-                    chunks.append((await reader.readexactly(size + 2))[:-2])
-                await reader.readline()
-                body = b"".join(chunks)
-            else:
-                body, closing = await reader.read(), True
-        if closing:
-            self.close()
-        return status, body
+            self._transport, self._answers = await loop.create_connection(_Answers, *self._address)
 
     async def call(self, method: str, path: str, body: object = None) -> Any:
         """Send a request that must succeed, and decode its answer."""

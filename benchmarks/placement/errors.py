@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import asyncio
 import signal
 import sys
 from collections.abc import Callable
@@ -26,7 +25,7 @@ def exit_status(benchmark: Callable[[argparse.Namespace], int], args: argparse.N
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # Unwind, so that servers stop.
     try:
         return benchmark(args)
-    except (BenchError, OSError, asyncio.IncompleteReadError) as error:
+    except (BenchError, OSError) as error:
         note(str(error))
         print("FAILED", (str(error) or repr(error)).splitlines()[0][:200])
         return 2

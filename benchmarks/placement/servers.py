@@ -84,7 +84,7 @@ def daemon(
     """Start a command in its own process group, wait until it is ready, and yield its PID."""
     with log.open("ab") as output:
         process = subprocess.Popen(
-            command, stdout=output, stderr=output, start_new_session=True, **options
+            command, stdout=output, stderr=output, process_group=0, **options
         )
     try:
         deadline = time.monotonic() + 120

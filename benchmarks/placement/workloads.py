@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import itertools
 import random
@@ -198,5 +197,5 @@ async def one_round(name: str, server: Server, fleet: Fleet, duration: float, ta
             await query_round(server, fleet, QUERIES[name], duration, tally)
     except TimeoutError as error:
         raise BenchError(f"{name}: {server.name}: no answer in {server.timeout:g} s") from error
-    except (BenchError, OSError, asyncio.IncompleteReadError) as error:
+    except (BenchError, OSError) as error:
         raise BenchError(f"{name}: {server.name}: {error}") from error

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from moorage_reconciler.ledger import codec
 from moorage_reconciler.ledger.clock import Clock
 from moorage_reconciler.ledger.draft import Draft, Guard
+from moorage_reconciler.ledger.gathering import Gathering
 from moorage_reconciler.ledger.unbooked import note_stored_domains
 from moorage_reconciler.model.errors import Unavailable
 from moorage_reconciler.model.fleet import Fleet, Steps, Watcher
@@ -30,7 +31,6 @@ _Write = tuple[Callable[[Draft], Any], "asyncio.Future[Any]"]
 _Outcome = tuple["asyncio.Future[Any]", Any, Exception | None]
 
 _LONGEST_BATCH_SECONDS = 0.02
-_LONGEST_GATHERING_SECONDS = 0.002
 _SHORT_SLICES = 60
 _SHORT_SLICE_SECONDS = 0.0005
 _LONG_SLICE_SECONDS = 0.002
@@ -69,6 +69,7 @@ class Ledger:
         self._fleet = Fleet(tables)
         self._executor = executor or ThreadPoolExecutor(1, thread_name_prefix="commit")
         self._queue: deque[_Write] = deque()
+        self._gathering = Gathering(self._queue, clock)
         self._in_flight: list[_Outcome] = []
         self._wanted = asyncio.Event()
         self._between_commits = asyncio.Event()
@@ -114,6 +115,7 @@ class Ledger:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if self._trouble is None:
             self._queue.append((decide, future))
+            self._gathering.note_write()
             self._wanted.set()
         else:
             future.set_exception(Unavailable(self._trouble, retry_after=1))
@@ -180,21 +182,13 @@ class Ledger:
                 self._wanted.clear()
                 await self._wanted.wait()
             else:
-                await self._gather()
+                self._between_commits.clear()
+                await self._gathering.wait()
                 if self._store.leads():
                     await self._commit_batch()
                 else:
                     self._refuse_all(_LEASE_LAPSED)
                 self._between_commits.set()
-
-    async def _gather(self) -> None:
-        """Let the requests that are arriving join the batch. A lone write waits for nothing."""
-        self._between_commits.clear()
-        deadline, queued = time.perf_counter() + _LONGEST_GATHERING_SECONDS, 0
-        while len(self._queue) > queued and time.perf_counter() < deadline:
-            queued = len(self._queue)
-            await asyncio.sleep(0)  # One turn of the loop reads a request,
-            await asyncio.sleep(0)  # and the next runs its handler.
 
     async def _commit_batch(self) -> None:
         draft = Draft(self._fleet, self.clock(), self.guard, self._store.largest_record)
@@ -206,6 +200,7 @@ class Ledger:
             self.failed_commits += 1
             self._refuse_all("the database failed during a write; try again shortly")
         _answer(self._in_flight)
+        self._gathering.note_answers(len(self._in_flight), decided_at=draft.now)
         self._in_flight = []
 
     def _decide(self, draft: Draft) -> list[_Outcome]:

@@ -62,7 +62,7 @@ async def test_racing_claims_share_one_commit_and_stop_at_capacity(ledger):
 
 
 async def test_writes_that_keep_arriving_share_a_commit(ledger, monkeypatch):
-    monkeypatch.setattr("moorage_reconciler.ledger.ledger._LONGEST_GATHERING_SECONDS", 60)
+    monkeypatch.setattr("moorage_reconciler.ledger.gathering.LONGEST_SECONDS", 60)
     commits, arriving = ledger.commits, []
     for n in range(10):
         arriving.append(claim(ledger, f"vm{n}", 1))
