@@ -11,13 +11,13 @@ from moorage_agent.cli import _parser
 from moorage_reconciler.cli.program import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^ *```.*?^ *```", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(
     r"(?:^ *(?:\$ )?|\$\(|\| | -- |ssh \S+ )(moorage(?:-agent)? (?!-- )[^|>#)\n]*)", re.M
 )
 
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def anchors(page):
@@ -35,6 +35,12 @@ def resolves(page, link):
 def test_every_relative_link_resolves(page):
     links = re.findall(r"\]\((?!https?:)([^)]+)\)", FENCED.sub("", page.read_text()))
     assert [link for link in links if not resolves(page, link)] == []
+
+
+def test_a_test_follows_every_guide():
+    tests = "".join(each.read_text() for each in (ROOT / "tests").rglob("test_*.py"))
+    followed = set(re.findall(r'Guide\("([\w-]+)"\)', tests))
+    assert followed == {each.stem for each in (ROOT / "docs/guides").iterdir()}
 
 
 def find_command(words):

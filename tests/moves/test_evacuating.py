@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.builders import domains
 from tests.support.counting import assert_no_write_is_lost, printed
+from tests.support.guides import Guide, terminal
 from tests.support.moving import Pair
 from tests.support.waiting import until
 
@@ -93,6 +94,32 @@ def test_fence_dummy_proves_it_off_and_no_write_is_lost(tmp_path):
         moved = pair.moorage("instance", "migrate", guest, "--wait")
         assert moved.returncode == 0, moved.stderr
         pair.assert_settled(guest, dead)
+
+
+def test_the_guide_to_a_dead_host_runs_as_printed(tmp_path):
+    with (
+        Pair(tmp_path, "nfs", reconciler=AGAIN, **QUICK) as pair,
+        Guide("dead-host").at(terminal(pair.server.env, tmp_path)) as guide,
+    ):
+        dead, heir = pair.hosts
+        pair.server.moorage("hosts", "disable", heir.name)
+        guest = pair.launch()
+        pair.server.moorage("hosts", "enable", heir.name)
+        old = pair.directory_of(guest)
+        cut_power(dead)
+        until_silent(pair, dead)
+        for step in (1, 2, 3, 4):
+            guide.follow(step)
+        assert domains(heir.libvirtd) == {guest: "running"}
+
+        dead.start()
+        until(lambda: not old.exists(), "the old host to clean up", 120)
+        until(lambda: pair.server.moorage("heal").returncode == 0, "both hosts' reports", 120)
+        guide.follow(5)
+        dead.kill()
+        guide.follow(6)
+        assert [e["name"] for e in pair.server.http.get("/v1/hosts").json()["hosts"]] == ["hv2"]
+        pair.assert_settled(guest, heir)
 
 
 def test_a_guest_that_still_runs_is_not_started_twice(tmp_path):

@@ -1,24 +1,15 @@
-"""docs/maintenance.md as it is printed, and a saved plan, with two real libvirtds."""
+"""The guide to maintenance as it is printed, and a saved plan, with two real libvirtds."""
 
 import json
 import re
-import shlex
-from pathlib import Path
 
 import pytest
 
+from tests.support.guides import Guide, terminal
 from tests.support.moving import Pair
 from tests.support.waiting import until
 
-PAGE = Path(__file__).parents[2] / "docs/maintenance.md"
-
 pytestmark = pytest.mark.slow
-
-
-def run_step(pair, number):
-    section = PAGE.read_text().split(f"\n## {number}. ")[1].split("\n## ")[0]
-    lines = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL)).splitlines()
-    return [moorage(pair, *shlex.split(line)[1:]) for line in lines]
 
 
 def moorage(pair, *arguments):
@@ -38,7 +29,10 @@ def launch_on_hv1(pair, *names):
 
 
 def test_a_nights_maintenance_runs_as_printed(tmp_path):
-    with Pair(tmp_path, config="[inventory.VCPU]\nallocation_ratio = 4.0") as pair:
+    with (
+        Pair(tmp_path, config="[inventory.VCPU]\nallocation_ratio = 4.0") as pair,
+        Guide("maintenance").at(terminal(pair.server.env, tmp_path)) as guide,
+    ):
         web, old = launch_on_hv1(pair, "web", "old")
         assert pair.moorage("instance", "stop", old, "--force", "--wait").returncode == 0
 
@@ -46,20 +40,20 @@ def test_a_nights_maintenance_runs_as_printed(tmp_path):
             assert (pair.states(web), pair.states(old)) == ({name: "running"}, {name: "off"})
             pair.assert_no_write_is_lost(web)
 
-        assert "2 moves would empty hv1" in run_step(pair, 1)[0]
-        (preview,) = run_step(pair, 2)
+        assert "2 moves would empty hv1" in guide.follow(1)[0]
+        (preview,) = guide.follow(2)
         assert re.search(r"^web +live +hv2", preview, re.M), preview
         assert re.search(r"^old +cold +hv2 +it is shut off", preview, re.M), preview
         assert_on("hv1")
-        first, second = run_step(pair, 3)
+        first, second = guide.follow(3)
         assert "is done: 2 moves made" in first and "It has no guests" in second
         assert_on("hv2")
         assert not pair.hosts[0].leftovers()
-        assert "new firmware" in run_step(pair, 4)[0]
-        back, listed, history = run_step(pair, 5)
+        assert "new firmware" in guide.follow(4)[0]
+        (back,) = guide.follow(5)
         assert "is done: 2 moves made" in back
-        assert re.findall(r"(move-back|drain) +done", listed) == ["move-back", "drain", "drain"]
-        assert history.count(" migrate ") == 4
+        assert re.findall(r"(move-back|drain) +done", back) == ["move-back", "drain", "drain"]
+        assert back.count(" migrate ") == 4
         assert_on("hv1")
         assert not pair.hosts[1].leftovers()
 

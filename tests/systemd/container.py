@@ -31,10 +31,13 @@ class Container:
     def __init__(self, init):
         self._init = init
 
-    def sh(self, script, check=True):
+    def run(self, script):
         path = "PATH=/opt/moorage/bin:/usr/sbin:/usr/bin:/sbin:/bin"
         command = ["nsenter", "--all", "--root", "--wd", "-t", self._init, "env", "-i", path]
-        done = subprocess.run([*command, "sh", "-ec", script], capture_output=True, text=True)
+        return subprocess.run([*command, "sh", "-ec", script], capture_output=True, text=True)
+
+    def sh(self, script, check=True):
+        done = self.run(script)
         assert not (check and done.returncode), done.stdout + done.stderr + self.journal()
         return done.stdout.strip()
 

@@ -7,11 +7,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import trustme
 
 from tests.support.images import GREETING, boot_image
 from tests.support.waiting import until
-from tests.systemd.container import booted
+from tests.systemd.deployed import deployed, reports
 
 pytestmark = [
     pytest.mark.slow,
@@ -20,17 +19,6 @@ pytestmark = [
 ]
 
 ROOT = Path(__file__).parents[2]
-LIBVIRT = """
-mkdir -p /etc/libvirt /var/lib/libvirt/images /var/log/libvirt
-id libvirt-qemu || useradd --system --user-group libvirt-qemu
-printf 'auth_unix_ro = "none"\\nauth_unix_rw = "none"\\nunix_sock_rw_perms = "0700"\\n' \
-    > /etc/libvirt/libvirtd.conf
-printf '%s\\n' 'security_driver = "none"' 'remember_owner = 0' 'cgroup_controllers = []' \
-    'namespaces = []' 'stdio_handler = "file"' 'max_core = 0' > /etc/libvirt/qemu.conf
-printf '[Service]\\nType=notify\\nExecStart=/usr/sbin/libvirtd\\n' \
-    > /etc/systemd/system/libvirtd.service
-systemctl daemon-reload; systemctl start libvirtd
-"""
 
 
 @pytest.fixture(scope="module")
@@ -43,41 +31,8 @@ def machine(tmp_path_factory):
     install = ["uv", "pip", "install", "-q", "--python", shared / "moorage", f"{ROOT}[libvirt]"]
     subprocess.run([*install, "--reinstall-package=moorage", "--compile-bytecode"], check=True)
     (shared / "hello.raw").write_bytes(boot_image())
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(shared / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(shared / "s.pem")
-    with booted(directory) as container:
-        container.sh(f"""
-            cp -a /mnt/moorage /opt/moorage
-            {LIBVIRT}
-            moorage install reconciler
-            install -m 640 -g moorage /mnt/s.pem /etc/moorage/server.pem
-            printf '[tls]\\ncert = "%s"\\nkey = "%s"\\n' /etc/moorage/server.pem \
-                /etc/moorage/server.pem >> /etc/moorage/reconciler.toml
-            systemctl enable --now moorage moorage-heal.timer
-
-            moorage install agent
-            install -m 644 /mnt/ca.pem /etc/moorage/ca.pem
-            printf 'MOORAGE_URL=https://127.0.0.1:8778\\nMOORAGE_CA_FILE=/etc/moorage/ca.pem\\n' \
-                > /etc/moorage/agent.env
-            (umask 077; moorage token join > /etc/moorage/join.token)
-            systemctl enable --now moorage-agent
-        """)
-        reports(container)
+    with deployed(directory) as container:
         yield container
-
-
-def reports(machine):
-    """Wait for a fresh report in which every source was read."""
-
-    def complete():
-        hosts = json.loads(machine.sh("sleep 1; moorage hosts --json"))["hosts"]
-        return [each for each in hosts if each["freshness"] == "fresh" and not each["incomplete"]]
-
-    try:
-        until(complete, "a complete report", 120)
-    except AssertionError as error:
-        raise AssertionError(machine.journal()) from error
 
 
 def show(machine, unit, name):
@@ -147,19 +102,6 @@ def test_the_running_agent_follows_a_rotation(machine, user):
     reports(machine)
     assert show(machine, "moorage-agent", "MainPID") == pid
     assert "not valid" in machine.sh(f"MOORAGE_TOKEN={before} moorage hosts 2>&1", check=False)
-
-
-def test_an_online_backup_is_restored(machine):
-    state, db = "--state-dir /var/lib/moorage", "runuser -u moorage -- moorage db"
-    machine.sh(f"""
-        {db} backup /var/lib/moorage/backup.db {state}
-        moorage token create later --project shop
-        systemctl stop moorage
-        {db} restore /var/lib/moorage/backup.db {state} --force
-        systemctl start moorage
-    """)
-    reports(machine)
-    assert "later" not in machine.sh("moorage token list")
 
 
 def test_the_drop_in_lets_the_agent_build_and_delete_a_guest(machine):
