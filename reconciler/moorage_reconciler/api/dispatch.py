@@ -5,9 +5,11 @@ import time
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from moorage_reconciler.api import monitoring
+from moorage_reconciler.api.placement.server import send_refusal
 from moorage_reconciler.api.v1.routing import PREFIX
-from moorage_reconciler.api.v1.server import V1Api
+from moorage_reconciler.api.v1.server import V1Api, refusal
 from moorage_reconciler.api.web.files import page_files
+from moorage_reconciler.model.errors import Refused
 
 _UNDER_PREFIX = f"{PREFIX}/"
 
@@ -25,6 +27,22 @@ class Dispatcher:
             await self._untimed[path](scope, receive, send)
             return
         started = time.perf_counter()
-        ours = path.startswith(_UNDER_PREFIX) or path == PREFIX
-        await (self._v1 if ours else self._placement)(scope, receive, send)
+        await (self._v1 if _is_v1(path) else self._placement)(scope, receive, send)
         self._monitor.latencies[monitoring.route_group(path)].observe(time.perf_counter() - started)
+
+    def has_read(self, scope: Scope) -> bool:
+        """Whether this is a GET for Placement, or for one of the `/v1` routes that it was given."""
+        path: str = scope["path"]
+        return scope["method"] == "GET" and (not _is_v1(path) or self._v1.was_given("GET", path))
+
+
+async def refuse(error: Refused, scope: Scope, receive: Receive, send: Send) -> None:
+    """In the format of the API that the request is for."""
+    if _is_v1(scope["path"]) or scope["path"] in monitoring.PATHS:
+        await refusal(error)(scope, receive, send)
+    else:
+        await send_refusal(error, scope, send)
+
+
+def _is_v1(path: str) -> bool:
+    return path.startswith(_UNDER_PREFIX) or path == PREFIX

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from http import HTTPStatus
 from itertools import chain
 from typing import Any
@@ -21,7 +21,8 @@ LONGEST_URL = 65_000
 LONGEST_HEAD = 128 * 1024
 HEAD_SECONDS = 20.0
 _IDLE_SECONDS = 120
-_DRAIN_SECONDS = 2
+_LAST_REQUESTS_SECONDS = 2
+_FIRST_REQUEST_SECONDS = 0.25
 
 
 class _GuardedProtocol(HttpToolsProtocol):
@@ -62,6 +63,12 @@ class _GuardedProtocol(HttpToolsProtocol):
         super().on_headers_complete()
 
     def shutdown(self) -> None:
+        if self.cycle is None:  # It may have just been accepted, with its request on the way.
+            self.loop.call_later(_FIRST_REQUEST_SECONDS, self._shut_down)
+        else:
+            self._shut_down()
+
+    def _shut_down(self) -> None:
         super().shutdown()
         if self.transport.is_closing() and not self.transport.get_write_buffer_size():
             self.transport.abort()  # An idle client would never answer TLS's goodbye.
@@ -106,8 +113,12 @@ class _ServerWithoutSignals(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def serving(
-    application: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None
+    application: ASGIApp,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    drain_seconds: Callable[[], float] = lambda: 0.0,
 ) -> AsyncIterator[None]:
+    """While it drains at the end, it still takes requests, and closes each one's connection."""
     config = uvicorn.Config(
         application,
         http=_GuardedProtocol,
@@ -120,7 +131,7 @@ async def serving(
         server_header=False,
         backlog=listening.BACKLOG,
         timeout_keep_alive=_IDLE_SECONDS,
-        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        timeout_graceful_shutdown=_LAST_REQUESTS_SECONDS,
     )
     config.load()
     config.ssl = tls
@@ -130,5 +141,6 @@ async def serving(
     try:
         yield
     finally:
+        config.timeout_lame_duck = drain_seconds()  # type: ignore[assignment]
         server.should_exit = True
         await task

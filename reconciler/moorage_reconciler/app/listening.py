@@ -1,6 +1,7 @@
 """The address that a reconciler listens on, and its certificate, which a reload can replace."""
 
 import ipaddress
+import re
 import resource
 import socket
 import ssl
@@ -13,13 +14,19 @@ BACKLOG = 4096
 _DEAD_PEER_SECONDS = 120
 
 
+def host_and_port(address: str, flag: str) -> tuple[str, int]:
+    host, _, port = address.strip().rpartition(":")
+    named = re.fullmatch(r"[\w.:%-]{1,253}", host := host.strip("[]"))
+    if not (named and port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
+        raise ConfigError(f"{flag} takes HOST:PORT, such as 127.0.0.1:8778, not {address!r}")
+    return host, int(port)
+
+
 def bind(address: str) -> socket.socket:
     """Take HOST:PORT, so that a clash shows before the ledger loads. Port 0 takes any free one."""
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
-        raise ConfigError(f"--listen takes HOST:PORT, such as 127.0.0.1:8778, not {address!r}")
+    host, port = host_and_port(address, "--listen")
     try:
-        found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, kind, protocol, _, where = min(found)  # IPv4 first
         listener = socket.socket(family, kind, protocol)
         try:

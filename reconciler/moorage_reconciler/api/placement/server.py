@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from moorage_reconciler.api.placement.policy import PolicyFiles
 
 MOUNT = "/placement"
+HOMES = frozenset(["/", MOUNT, f"{MOUNT}/"])
 ROUTER = Router(providers, inventories, labels, names, allocations, claims, candidates)
 
 _HeaderList = list[tuple[bytes, bytes]]
@@ -100,15 +101,27 @@ class PlacementApi:
                 raise wrong_method(["GET"])
             sent = _headers_of(reply, request, scope, headers)
         except Exception as error:
-            fault = _fault_of(error, scope, request_id)
-            kind, body = fault_pages.render(fault, method, headers, version, request_id)
-            reply = Reply(body, fault.status)
-            sent = [(b"content-type", kind)]
-            sent += [(name.encode(), value.encode()) for name, value in fault.headers.items()]
+            reply, sent = _fault_page(error, scope, headers, version, request_id)
         if version is not None:
             sent += _VERSION_HEADERS[version]
         sent.append((b"x-openstack-request-id", request_id.encode()))
         await _send(send, reply, sent)
+
+
+async def send_refusal(error: Refused, scope: Scope, send: Send) -> None:
+    """For a request that does not get as far as the API."""
+    request_id = _new_request_id()
+    reply, sent = _fault_page(error, scope, dict(scope["headers"]), None, request_id)
+    await _send(send, reply, [*sent, (b"x-openstack-request-id", request_id.encode())])
+
+
+def _fault_page(
+    error: Exception, scope: Scope, headers: Headers, version: int | None, request_id: str
+) -> tuple[Reply, _HeaderList]:
+    fault = _fault_of(error, scope, request_id)
+    kind, body = fault_pages.render(fault, scope["method"], headers, version, request_id)
+    sent = [(name.encode(), value.encode()) for name, value in fault.headers.items()]
+    return Reply(body, fault.status), [(b"content-type", kind), *sent]
 
 
 def _admit(method: str, path: str, headers: Headers, version: int) -> tuple[Route, list[str]]:

@@ -56,6 +56,13 @@ class V1Api:
             response = _json(ErrorBody("INTERNAL", "internal error; see the reconciler's log"), 500)
         await response(scope, receive, send)
 
+    def was_given(self, method: str, path: str) -> bool:
+        """The OpenAPI document was not: it only describes the routes that were."""
+        try:
+            return method in self._match(path)[0] and path != f"{PREFIX}/openapi.json"
+        except errors.NotFound:
+            return False
+
     async def _answer(self, scope: Scope, receive: Receive) -> Response:
         headers: Headers = dict(scope["headers"])
         caller = await self._authenticator.authenticate(headers, (scope["method"], scope["path"]))
