@@ -8,7 +8,7 @@ unset VIRTUAL_ENV
 
 libvirt_build_packages=(gcc libc6-dev libvirt-dev pkg-config python3-dev)
 unpacked_servers=(
-  galera-4 haproxy lsof mariadb-client-core mariadb-server mariadb-server-core rsync
+  galera-4 haproxy lsof mariadb-client-core mariadb-server mariadb-server-core rsync tgt
 )
 
 say() { echo "setup: $*" >&2; }

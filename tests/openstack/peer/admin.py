@@ -62,9 +62,9 @@ class Admin:
     def create(self, kind, **fields):
         return checked(self.keystone.post(f"/{kind}s", json={kind: fields}))[kind]["id"]
 
-    def fill_catalog(self):
+    def fill_catalog(self, more=None):
         urls = {"compute": f"{self.services.nova_url}/v2.1", "network": self.services.neutron_url}
-        for kind, url in (urls | {"placement": self.services.placement_url}).items():
+        for kind, url in (urls | {"placement": self.services.placement_url} | (more or {})).items():
             service = self.create("service", type=kind, name=kind)
             for interface in ("public", "internal"):
                 where = {"interface": interface, "region_id": "RegionOne", "url": url}

@@ -45,7 +45,8 @@ www_authenticate_uri = {keystone}
 {credentials(keystone)}"""
 
 
-def neutron_conf(directory, keystone):
+def neutron_conf(directory, keystone, events):
+    """With `events` it posts to the catalog's compute endpoint."""
     return f"""\
 [DEFAULT]
 transport_url = fake:/
@@ -55,8 +56,9 @@ state_path = {directory}
 api_paste_config = {directory}/neutron-paste.ini
 agent_down_time = 86400
 pagination_max_limit = 3
-notify_nova_on_port_status_changes = false
-notify_nova_on_port_data_changes = false
+notify_nova_on_port_status_changes = {events}
+notify_nova_on_port_data_changes = {events}
+send_events_interval = 1
 dhcp_agent_notification = false
 [database]
 connection = sqlite:///{directory}/neutron.db?timeout=60
@@ -64,9 +66,13 @@ sqlite_synchronous = false
 [oslo_concurrency]
 lock_path = {directory}
 [ml2]
-type_drivers = flat,local
-mechanism_drivers = openvswitch
+type_drivers = flat,local,vlan
+mechanism_drivers = openvswitch,sriovnicswitch,fake_agent
 extension_drivers = qos,port_security
+[ml2_type_vlan]
+network_vlan_ranges = physnet0,physnet1
+[nova]
+{credentials(keystone, "service")}
 [placement]
 {credentials(keystone)}
 [keystone_authtoken]
@@ -106,4 +112,75 @@ endpoint_override = {stub}
 {credentials(keystone)}
 [keystone_authtoken]
 www_authenticate_uri = {keystone}
+{credentials(keystone, "service")}"""
+
+
+def glance_conf(directory, keystone):
+    return f"""\
+[DEFAULT]
+transport_url = fake:/
+enabled_backends = files:file
+enabled_import_methods = []
+api_limit_max = 3
+limit_param_default = 3
+[database]
+connection = sqlite:///{directory}/glance.db?timeout=60
+sqlite_synchronous = false
+[paste_deploy]
+flavor = keystone
+[glance_store]
+default_backend = files
+[files]
+filesystem_store_datadir = {directory}/images
+[os_glance_staging_store]
+filesystem_store_datadir = {directory}/staging
+[os_glance_tasks_store]
+filesystem_store_datadir = {directory}/tasks
+[image_format]
+require_image_format_match = false
+[keystone_authtoken]
+www_authenticate_uri = {keystone}
+{credentials(keystone, "service")}"""
+
+
+def cinder_conf(directory, keystone, share, iscsi_port):
+    return f"""\
+[DEFAULT]
+transport_url = fake:/
+host = cinder
+state_path = {directory}
+api_paste_config = {directory}/cinder-paste.ini
+enabled_backends = nfs,iscsi,fc
+osapi_max_limit = 3
+service_down_time = 86400
+quota_volumes = -1
+quota_gigabytes = -1
+log_options = false
+[database]
+connection = sqlite:///{directory}/cinder.db?timeout=60
+sqlite_synchronous = false
+[oslo_concurrency]
+lock_path = {directory}
+[nfs]
+volume_backend_name = nfs
+volume_driver = cinder_drivers.Share
+nas_host = 127.0.0.1
+nas_share_path = /volumes
+nas_secure_file_operations = true
+nas_secure_file_permissions = false
+nfs_mount_point_base = {share}
+[iscsi]
+volume_backend_name = iscsi
+volume_driver = cinder_drivers.Iscsi
+target_port = {iscsi_port}
+volumes_dir = {directory}/luns
+[fc]
+volume_backend_name = fc
+volume_driver = cinder_drivers.FibreChannel
+target_helper = fake
+[nova]
+{credentials(keystone, "service")}
+[keystone_authtoken]
+www_authenticate_uri = {keystone}
+service_token_roles_required = true
 {credentials(keystone, "service")}"""

@@ -5,10 +5,9 @@ Arguments: the API's port, the port for the Glance stub, and the compute hosts.
 
 import json
 import os
-import socketserver
 import sys
 import threading
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+from wsgiref.simple_server import make_server
 
 IMAGE = {
     "id": "0a6f6d2e-6a53-4d0c-9d54-3f0e2c1b7a90",
@@ -31,29 +30,10 @@ IMAGE_SCHEMA = {
 }
 
 
-class Threaded(socketserver.ThreadingMixIn, WSGIServer):
-    daemon_threads = True
-    request_queue_size = 128
-
-
-class Quiet(WSGIRequestHandler):
-    def log_message(self, *_):
-        pass
-
-
 def one_image(environ, start_response):
     body = IMAGE_SCHEMA if "/schemas/" in environ["PATH_INFO"] else IMAGE
     start_response("200 OK", [("Content-Type", "application/json")])
     return [json.dumps(body).encode()]
-
-
-def take_write_locks_early():
-    """SQLite cannot upgrade a read lock while another thread reads, and does not wait for it."""
-    from sqlalchemy import Engine, event
-
-    @event.listens_for(Engine, "before_cursor_execute", retval=True)
-    def immediately(_connection, _cursor, statement, parameters, _context, _many):
-        return "BEGIN IMMEDIATE" if statement == "BEGIN" else statement, parameters
 
 
 def start_services(hosts):
@@ -78,6 +58,7 @@ def main():
 
     monkey_patch.patch()
     from nova.api.openstack import wsgi_app
+    from threads import Quiet, Threaded, take_write_locks_early
 
     take_write_locks_early()
     stub = make_server("127.0.0.1", int(stub_port), one_image, Threaded, Quiet)

@@ -1,8 +1,9 @@
-"""Starting and stopping a real Keystone, Nova, Neutron and Placement on loopback."""
+"""Starting and stopping real OpenStack services on loopback."""
 
 import contextlib
 import fcntl
 import hashlib
+import json
 import os
 import shutil
 import signal
@@ -14,11 +15,15 @@ from pathlib import Path
 import httpx
 
 from tests.openstack.peer import configs
+from tests.support.unpacked import unpacked, unpacked_environment
 from tests.support.waiting import free_port, until
 
 HERE = Path(__file__).parent
 HOSTS = ("h1", "h2", "h3")
 START_SECONDS = 900
+SHARE = "127.0.0.1:/volumes"
+"""What Cinder calls the share whose files lie in `Services.share`."""
+_URLS = ("keystone", "nova", "neutron", "glance", "cinder", "placement", "spare", "stub", "iscsi")
 
 
 def install():
@@ -40,16 +45,24 @@ def install():
     return venv
 
 
+def _free_url():
+    return f"http://127.0.0.1:{free_port()}"
+
+
 class Services:
-    """Use as a context manager. The catalog names `placement_url`, whoever listens there."""
+    """Use as a context manager. The catalog names `placement_url` and `nova_url`, whoever listens.
+
+    A second one on the same directory finds the services of the first.
+    """
 
     def __init__(self, directory):
         self.directory = Path(directory)
         self.venv = install()
-        self.keystone_url, self.nova_url, self.placement_url, self.spare_url, self._stub_url = (
-            f"http://127.0.0.1:{free_port()}" for _ in range(5)
-        )
-        self.neutron_url = f"http://127.0.0.1:{free_port()}"
+        urls = self.directory / "urls.json"
+        if not urls.exists():
+            urls.write_text(json.dumps({f"{name}_url": _free_url() for name in _URLS}))
+        vars(self).update(json.loads(urls.read_text()))
+        self.share = self.directory / "share"
         self.placement_conf = self.directory / "placement.conf"
         self._processes = {}
 
@@ -86,25 +99,50 @@ class Services:
         )
 
     def start_nova(self):
-        conf = configs.nova_conf(self.directory, self.keystone_url, self._stub_url)
+        conf = configs.nova_conf(self.directory, self.keystone_url, self.stub_url)
         (self.directory / "nova.conf").write_text(conf)
         shutil.copy(self.venv / "etc/nova/api-paste.ini", self.directory)
         cell0 = f"--database_connection=sqlite:///{self.directory}/cell0.db?timeout=60"
         for step in ("api_db sync", f"cell_v2 map_cell0 {cell0}", "cell_v2 create_cell", "db sync"):
             done = self.nova_manage(*step.split())
             assert done.returncode == 0, done.stdout + done.stderr
-        ports = [httpx.URL(url).port for url in (self.nova_url, self._stub_url)]
+        ports = [httpx.URL(url).port for url in (self.nova_url, self.stub_url)]
         command = ["python", HERE / "nova_process.py", *ports, *HOSTS]
         self._serve("nova", command, self.nova_url, {"OS_NOVA_CONFIG_DIR": str(self.directory)})
 
-    def start_neutron(self):
-        """After Nova, since the agents' providers go below those of the hosts."""
+    def start_neutron(self, hosts=HOSTS, events=False):
+        """The hosts must be in Placement by now, since the agents' providers go below theirs."""
         conf = self.directory / "neutron.conf"
-        conf.write_text(configs.neutron_conf(self.directory, self.keystone_url))
+        conf.write_text(configs.neutron_conf(self.directory, self.keystone_url, events))
         shutil.copy(self.venv / "etc/neutron/api-paste.ini", self.directory / "neutron-paste.ini")
-        command = ["python", HERE / "neutron_process.py", httpx.URL(self.neutron_url).port, *HOSTS]
+        command = ["python", HERE / "neutron_process.py", httpx.URL(self.neutron_url).port, *hosts]
         env = {"OS_NEUTRON_CONFIG_FILES": str(conf), "TMPDIR": str(self.directory)}
         self._serve("neutron", command, self.neutron_url, env)
+
+    def start_glance(self):
+        conf = self.directory / "glance-api.conf"
+        if not conf.exists():
+            conf.write_text(configs.glance_conf(self.directory, self.keystone_url))
+            shutil.copy(self.venv / "etc/glance/glance-api-paste.ini", self.directory)
+            self._check("glance-manage", "--config-file", conf, "db_sync")
+        env = {"OS_GLANCE_CONFIG_DIR": str(self.directory)}
+        self._gunicorn("glance", "glance.wsgi.api:application", self.glance_url, env)
+
+    def start_cinder(self):
+        """With the back ends `nfs`, `iscsi` and `fc`."""
+        conf, port = self.directory / "cinder.conf", httpx.URL(self.iscsi_url).port
+        conf.write_text(configs.cinder_conf(self.directory, self.keystone_url, self.share, port))
+        shutil.copy(self.venv / "etc/cinder/api-paste.ini", self.directory / "cinder-paste.ini")
+        for directory in (self.share, self.directory / "luns"):
+            directory.mkdir(exist_ok=True)
+        self._check("cinder-manage", "--config-file", conf, "db", "sync")
+        target = unpacked("usr/sbin/tgtd")
+        env = unpacked_environment() | {"TGT_IPC_SOCKET": str(self.directory / "tgtd")}
+        env["PATH"] += f":{target.parent}"
+        if "tgtd" not in self._processes:
+            self._spawn("tgtd", [target, "-f", "--iscsi", f"portal=127.0.0.1:{port}"], env)
+        command = ["python", HERE / "cinder_process.py", httpx.URL(self.cinder_url).port, conf]
+        self._serve("cinder", command, self.cinder_url, env)
 
     def nova_manage(self, *arguments):
         return self._run("nova-manage", "--config-file", self.directory / "nova.conf", *arguments)
@@ -131,7 +169,7 @@ class Services:
         process.wait()
 
     def _command(self, program, *arguments):
-        return ["nice", *map(str, (self.venv / "bin" / program, *arguments))]
+        return [*map(str, (self.venv / "bin" / program, *arguments))]
 
     def _run(self, *command):
         return subprocess.run(
@@ -152,16 +190,15 @@ class Services:
         )
         self._serve(name, ["python", "-c", script], url, env | {"GUNICORN_CMD_ARGS": options})
 
-    def _serve(self, name, command, url, env):
-        log = self.directory / f"{name}.log"
-        with log.open("ab") as file:
-            process = self._processes[name] = subprocess.Popen(
-                self._command(*command),
-                env=os.environ | env,
-                stdout=file,
-                stderr=file,
-                start_new_session=True,
+    def _spawn(self, name, command, env):
+        with (self.directory / f"{name}.log").open("ab") as log:
+            self._processes[name] = subprocess.Popen(
+                command, env=os.environ | env, stdout=log, stderr=log, start_new_session=True
             )
+
+    def _serve(self, name, command, url, env):
+        self._spawn(name, self._command(*command), env)
+        process, log = self._processes[name], self.directory / f"{name}.log"
 
         def answers():
             assert process.poll() is None, log.read_text()[-5000:]
