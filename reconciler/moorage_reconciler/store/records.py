@@ -1,18 +1,24 @@
 """Reading and writing records: in place, or as recent changes that are folded in later.
 
 SQLite logs a whole page for each row that it changes in place, and claims touch rows far apart.
-Appending them to `recent_changes` fills a few neighbouring pages instead.
+Appending them to `recent_changes` fills a few neighbouring pages instead. The subjects of a log's
+entries lie as far apart, and wait there too.
 """
 
 import functools
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from typing import Any
 
-from sqlalchemy import Connection, delete, func, select, text
+from sqlalchemy import Connection, delete, func, select
 
 from moorage_reconciler.store.schema import tables_of
 
 Changed = Mapping[tuple[str, str], str | None]
+
+SUBJECT_OF = "subject of "
+"""With a log's name, a kind of recent change. Its key is a subject, its body an entry's number."""
 
 _ROWS_PER_STATEMENT = 128
 _INTO_RECORDS = (
@@ -23,14 +29,22 @@ _UPSERT = _INTO_RECORDS.format("VALUES {}")
 _REPLACE = "REPLACE INTO {prefix}records VALUES {}"
 _APPEND = "INSERT INTO recent_changes (kind, key, body) VALUES {}"
 _DELETE = "DELETE FROM {prefix}records WHERE kind = ? AND {prefix}records.key IN ({})"
-_NEWEST = (
-    "recent_changes WHERE number IN (SELECT max(number) FROM recent_changes GROUP BY kind, key)"
-)
+_IS_SUBJECT = f"kind GLOB '{SUBJECT_OF}*'"
+_LOG = f"substr(kind, {len(SUBJECT_OF) + 1})"
+_TO_FOLD = f"""
+    SELECT json_group_array(newest) FROM (
+        SELECT max(number) AS newest FROM recent_changes
+        GROUP BY kind, key, CASE WHEN {_IS_SUBJECT} THEN number END ORDER BY kind, key)"""
+_CHOSEN = "json_each(?) CROSS JOIN recent_changes AS recent ON recent.number = value"
 _FOLD = (
-    f"DELETE FROM records WHERE (kind, key) IN (SELECT kind, key FROM {_NEWEST} AND body IS NULL)",
+    f"""DELETE FROM records WHERE (kind, key) IN (
+        SELECT kind, recent.key FROM {_CHOSEN} WHERE body IS NULL)""",
     _INTO_RECORDS.format(
-        f"SELECT kind, key, body FROM {_NEWEST} AND body IS NOT NULL ORDER BY kind, key"
+        f"SELECT kind, recent.key, body FROM {_CHOSEN} WHERE body NOT NULL AND NOT {_IS_SUBJECT}"
     ),
+    f"""INSERT OR IGNORE INTO log_subjects (log, subject, number)
+        SELECT log, recent.key, entry.number FROM {_CHOSEN} CROSS JOIN log_entries AS entry
+        WHERE {_IS_SUBJECT} AND log = {_LOG} AND entry.number = CAST(recent.body AS INTEGER)""",
 )
 
 
@@ -56,8 +70,9 @@ def write_in_place(connection: Connection, changed: Changed) -> None:
         _execute_on_rows(connection, _DELETE, [(key,) for its, key in deleted if its == kind], kind)
 
 
-def append(connection: Connection, changed: Changed) -> None:
-    insert_rows(connection, _APPEND, [(*key, body) for key, body in changed.items()])
+def append(connection: Connection, rows: Sequence[tuple[str, str, str | None]]) -> None:
+    """Recent changes, each a kind, a key and a body."""
+    insert_rows(connection, _APPEND, rows)
 
 
 def count_recent(connection: Connection) -> int:
@@ -68,9 +83,21 @@ def count_recent(connection: Connection) -> int:
 def fold(connection: Connection) -> None:
     """Put the recent changes in place. What `load` gives stays the same."""
     if count_recent(connection):
-        for statement in _FOLD:
-            connection.execute(text(statement))
+        put_in_place(connection, to_fold(connection))
         connection.execute(delete(tables_of(connection).recent_changes))
+
+
+def to_fold(connection: Connection) -> list[int]:
+    """The numbers of the recent changes that no later one overrides, in the order of their keys."""
+    numbers: list[int] = json.loads(connection.exec_driver_sql(_TO_FOLD).scalar_one())
+    return numbers
+
+
+def put_in_place(connection: Connection, numbers: Sequence[int]) -> None:
+    """Copy these recent changes, but for the subjects of entries that have been trimmed."""
+    chosen = json.dumps(numbers)
+    for statement in _FOLD:
+        connection.exec_driver_sql(statement, (chosen,))
 
 
 def insert_rows(connection: Connection, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
@@ -81,6 +108,12 @@ def insert_rows(connection: Connection, statement: str, rows: Sequence[tuple[obj
         connection.exec_driver_sql(sql, list(rows))
     else:
         _execute_on_rows(connection, statement, rows)
+
+
+def scalar(connection: Connection, query: str, value: str) -> Any:
+    """`query` has `{prefix}` before a table's name, and `{}` where the value goes."""
+    sql = _for_driver(query, tables_of(connection).prefix, connection.dialect.paramstyle, 1, 1)
+    return connection.exec_driver_sql(sql, (value,)).scalar()
 
 
 def _execute_on_rows(

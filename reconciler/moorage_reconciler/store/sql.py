@@ -3,10 +3,10 @@
 import contextlib
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Select, delete, func, select
+from sqlalchemy import Connection, Engine, delete, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from moorage_reconciler.store import records
@@ -15,6 +15,7 @@ from moorage_reconciler.store.schema import Tables, tables_of
 
 _INTO_ENTRIES = "INSERT INTO {prefix}log_entries (log, number, body) VALUES {}"
 _INTO_SUBJECTS = "INSERT INTO {prefix}log_subjects (log, subject, number) VALUES {}"
+_NUMBER = "SELECT {}(number) FROM {{prefix}}log_entries WHERE log = {{}}"
 MOST_TRIMMED = 500
 """Entries that one commit drops from a log. Every claim waits for that commit."""
 
@@ -50,58 +51,60 @@ class Database(Store, ABC):
 
     def commit(self, batch: Batch) -> None:
         with self.transaction() as connection:
-            self._write_records(connection, batch.records)
-            _write_logs(connection, batch)
-
-    def _write_records(self, connection: Connection, changed: records.Changed) -> None:
-        records.write_in_place(connection, changed)
+            write_batch(connection, batch)
 
     def read_log(
         self, log: str, subjects: Sequence[str], limit: int | None, before: int | None
     ) -> list[tuple[int, str]]:
         with translated(self.shown), self._engine.connect() as connection:
-            query = _log_query(tables_of(connection), log, subjects, before)
-            rows = connection.execute(query.limit(limit))
+            tables = tables_of(connection)
+            entries = tables.log_entries.c
+            query = select(entries.number, entries.body).where(entries.log == log)
+            for subject in map(_storable, subjects):
+                query = query.where(entries.number.in_(self._numbers_about(tables, log, subject)))
+            if before is not None:
+                query = query.where(entries.number < before)
+            rows = connection.execute(query.order_by(entries.number.desc()).limit(limit))
             return [(number, body) for number, body in rows]
 
+    def _numbers_about(self, tables: Tables, log: str, subject: str) -> Any:
+        """A query for the numbers of the entries that have this subject."""
+        subjects = tables.log_subjects.c
+        return select(subjects.number).where(subjects.log == log, subjects.subject == subject)
 
-def _write_logs(connection: Connection, batch: Batch) -> None:
-    for log in {row.log for row in batch.appended}:
-        _append(connection, log, [row for row in batch.appended if row.log == log])
-    for log, keep in batch.trimmed.items():
-        first = _number(connection, log, func.min)
-        end = min(_number(connection, log, func.max) - keep + 1, first + MOST_TRIMMED)
+
+def write_batch(connection: Connection, batch: Batch) -> None:
+    """In place."""
+    records.write_in_place(connection, batch.records)
+    records.insert_rows(connection, _INTO_SUBJECTS, append_entries(connection, batch.appended))
+    trim_logs(connection, batch.trimmed)
+
+
+def append_entries(connection: Connection, rows: Sequence[LogRow]) -> list[tuple[str, str, int]]:
+    """The caller stores what it returns: each subject, after its log and before its number."""
+    last = {log: _number(connection, log, "max") for log in {row.log for row in rows}}
+    entries, subjects = [], []
+    for log, about, body in rows:
+        last[log] = number = last[log] + 1
+        entries.append((log, number, body))
+        for subject in set(map(_storable, about)):
+            subjects.append((log, subject, number))
+    records.insert_rows(connection, _INTO_ENTRIES, entries)
+    return subjects
+
+
+def trim_logs(connection: Connection, trimmed: Mapping[str, int]) -> None:
+    for log, keep in trimmed.items():
+        first = _number(connection, log, "min")
+        end = min(_number(connection, log, "max") - keep + 1, first + MOST_TRIMMED)
         for table in (tables_of(connection).log_subjects, tables_of(connection).log_entries):
             dropped = table.c.number.between(first, end - 1)
             connection.execute(delete(table).where(table.c.log == log, dropped))
-
-
-def _log_query(
-    tables: Tables, log: str, subjects: Sequence[str], before: int | None
-) -> Select[Any, Any]:
-    log_entries, log_subjects = tables.log_entries, tables.log_subjects
-    query = select(log_entries.c.number, log_entries.c.body).where(log_entries.c.log == log)
-    for subject in subjects:
-        about = (log_subjects.c.log == log) & (log_subjects.c.subject == _storable(subject))
-        query = query.where(log_entries.c.number.in_(select(log_subjects.c.number).where(about)))
-    if before is not None:
-        query = query.where(log_entries.c.number < before)
-    return query.order_by(log_entries.c.number.desc())
-
-
-def _append(connection: Connection, log: str, rows: list[LogRow]) -> None:
-    numbered = list(enumerate(rows, _number(connection, log, func.max) + 1))
-    entries = [(log, number, row.body) for number, row in numbered]
-    subjects = [(log, each, n) for n, row in numbered for each in set(map(_storable, row.subjects))]
-    records.insert_rows(connection, _INTO_ENTRIES, entries)
-    records.insert_rows(connection, _INTO_SUBJECTS, subjects)
 
 
 def _storable(subject: str) -> str:
     return subject.encode(errors="replace").replace(b"\0", b"?")[:1024].decode(errors="ignore")
 
 
-def _number(connection: Connection, log: str, extreme: Callable[[Any], Any]) -> int:
-    log_entries = tables_of(connection).log_entries
-    found = connection.scalar(select(extreme(log_entries.c.number)).where(log_entries.c.log == log))
-    return int(found or 0)
+def _number(connection: Connection, log: str, extreme: str) -> int:
+    return int(records.scalar(connection, _NUMBER.format(extreme), log) or 0)

@@ -6,14 +6,16 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy import URL, Connection, Engine, Integer, cast, create_engine, event, select
 
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory
 from moorage_reconciler.store import records, revisions, sql
-
-MOST_RECENT_CHANGES = 8000
+from moorage_reconciler.store.base import Batch
+from moorage_reconciler.store.folding import Folding
+from moorage_reconciler.store.schema import Tables
 
 
 class DatabaseInUse(MoorageError):
@@ -68,7 +70,7 @@ class SqliteStore(sql.Database):
             with self._writer.begin():
                 self._writer.exec_driver_sql("BEGIN")  # The driver would not begin one for DDL.
                 revisions.upgrade(self._writer, self.shown)
-                self._recent = records.count_recent(self._writer)
+            self._folding: Folding | None = None
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -90,6 +92,7 @@ class SqliteStore(sql.Database):
 
     @contextlib.contextmanager
     def transaction(self, *, long: bool = False) -> Iterator[Connection]:
+        self._folding = None  # Whoever writes may fold, or fail.
         with sql.translated(self.shown):
             try:
                 with self._writer.begin():
@@ -98,12 +101,20 @@ class SqliteStore(sql.Database):
                 self._writer.invalidate()  # A failed COMMIT can leave its transaction open.
                 raise
 
-    def _write_records(self, connection: Connection, changed: records.Changed) -> None:
-        # A failed commit leaves the count off, which only moves the next fold.
-        self._recent += len(changed)
-        if self._recent <= MOST_RECENT_CHANGES:
-            records.append(connection, changed)
-        else:
-            records.fold(connection)
-            records.write_in_place(connection, changed)
-            self._recent = 0
+    def commit(self, batch: Batch) -> None:
+        folding = self._folding
+        with self.transaction() as connection:
+            folding = folding or Folding(connection)
+            rows = [(kind, key, body) for (kind, key), body in batch.records.items()]
+            for log, subject, number in sql.append_entries(connection, batch.appended):
+                rows.append((records.SUBJECT_OF + log, subject, str(number)))
+            records.append(connection, rows)
+            sql.trim_logs(connection, batch.trimmed)
+            folding.keep_up(connection, len(rows))
+        self._folding = folding
+
+    def _numbers_about(self, tables: Tables, log: str, subject: str) -> Any:
+        recent = tables.recent_changes.c
+        is_about = (recent.kind == records.SUBJECT_OF + log) & (recent.key == subject)
+        waiting = select(cast(recent.body, Integer)).where(is_about)
+        return super()._numbers_about(tables, log, subject).union_all(waiting)

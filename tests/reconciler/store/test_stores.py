@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import random
+import sqlite3
 import threading
 import time
 
@@ -10,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from moorage_common.errors import MoorageError
-from moorage_reconciler.store import lease, maintenance, records, revisions, schema, sqlite
+from moorage_reconciler.store import folding, lease, maintenance, records, revisions, schema
 from moorage_reconciler.store.base import Batch, LogRow, StoreError, Superseded
 from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.postgres import _SCHEMA_LOCK
@@ -60,28 +61,46 @@ def test_keys_and_subjects_that_differ_at_all_are_kept_apart(database_url):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_folding_recent_changes_alters_nothing(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(sqlite, "MOST_RECENT_CHANGES", 20)
-    rng, kinds, truth = random.Random(seed), ("host", "trait"), {}
-    for _restart in range(5):
+    """Restarts and failed commits fall in the middle of folds."""
+    monkeypatch.setattr(folding, "MOST_RECENT_CHANGES", 60)
+    monkeypatch.setattr(folding, "SMALLEST_SLICE", 8)
+    rng, kinds, truth, logged = random.Random(seed), ("host", "trait"), {}, []
+
+    def commit(store):
+        keys = [(rng.choice(kinds), str(rng.randrange(40))) for _ in range(rng.randint(1, 6))]
+        changed = {key: rng.choice([None, str(rng.random())]) for key in keys}
+        entry = LogRow("journal", rng.sample("abc", 2), str(len(logged) + 1))
+        store.commit(Batch(changed, [entry], {"journal": 10}))
+        truth.update(changed)
+        logged.append(entry)
+
+    def fail(*arguments, keep_up=folding.Folding.keep_up):
+        keep_up(*arguments)
+        raise StoreError("the disk is full")
+
+    for _restart in range(4):
         with opened(f"sqlite:///{tmp_path}/ledger.db") as store:
-            for _commit in range(15):
-                keys = [
-                    (rng.choice(kinds), str(rng.randrange(15))) for _ in range(rng.randint(1, 25))
-                ]
-                changed = {key: rng.choice([None, str(rng.random())]) for key in keys}
-                store.commit(Batch(changed))
-                truth |= changed
+            for _commit in range(30):
+                if rng.random() < 0.1:
+                    with monkeypatch.context() as failing, pytest.raises(StoreError):
+                        failing.setattr(folding.Folding, "keep_up", fail)
+                        commit(store)
+                commit(store)
                 for kind in kinds:
                     kept = [body for key, body in truth.items() if key[0] == kind and body]
                     assert sorted(store.load(kind)) == sorted(kept)
-                with store.transaction() as connection:
-                    assert records.count_recent(connection) <= 20
+                about = [(int(e.body), e.body) for e in logged[:-11:-1] if "a" in e.subjects]
+                assert store.read_log("journal", ["a"], None, None) == about
+    with contextlib.closing(sqlite3.connect(tmp_path / "ledger.db")) as database:
+        assert database.execute("SELECT count(*) FROM recent_changes").fetchone() < (150,)
+        orphans = "SELECT number FROM log_subjects EXCEPT SELECT number FROM log_entries"
+        assert database.execute(orphans).fetchall() == []
 
 
 def test_recent_changes_are_restored_and_hide_no_later_write(tmp_path, database_url):
     with opened(f"sqlite:///{tmp_path}/source.db") as store:
         store.commit(Batch({("host", "h1"): "old", ("host", "h2"): "gone", ("host", "h3"): "kept"}))
-        store.commit(Batch({("host", "h2"): None}))
+        store.commit(Batch({("host", "h2"): None}, [LogRow("journal", ["h2"], "retired")]))
     with opened(database_url) as store:
         store.commit(Batch({("host", "h4"): "replaced"}))
     restore = functools.partial(
@@ -93,6 +112,7 @@ def test_recent_changes_are_restored_and_hide_no_later_write(tmp_path, database_
     with opened(database_url) as store:
         store.commit(Batch({("host", "h1"): "new"}))
         assert sorted(store.load("host")) == ["kept", "new"]
+        assert store.read_log("journal", ["h2"], None, None) == [(1, "retired")]
 
 
 def test_closing_does_not_break_a_load_that_is_under_way(database_url):
