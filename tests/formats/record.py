@@ -35,6 +35,7 @@ from moorage_reconciler.store.sqlite import SqliteStore
 from tests.support.agents import SimAgent, domain, gpu, host_tree, nic
 from tests.support.launching import Site
 from tests.support.ledgers import reconciler, uuid_of
+from tests.support.outside import Outside
 from tests.support.ssh import key_pair
 from tests.support.waiting import free_port
 
@@ -82,6 +83,7 @@ async def add_guests(site):
     await site.create(
         name="db", image="os", networks=["lan"], volumes=["data"], placementGroup="db"
     )
+    await site.create(name="linked", networks=["outside"], volumes=["outside"])
     await site.build()
     await post(site, "/v1/plans/exclusions", guest="db", reason="its licence")
     await post(site, "/v1/projects/web/compute/ssh-keys", name="team", publicKeys=[key_pair()[1]])
@@ -215,4 +217,5 @@ async def main(directory):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(Path(__file__).with_name(HEAD)))
+    with Outside().installed():
+        asyncio.run(main(Path(__file__).with_name(HEAD)))

@@ -30,7 +30,7 @@ class SimBuilder(SimAgent):
     """The UUIDs of domains that any builder made. Like a real domain's marks, they migrate."""
 
     def __init__(self, name, tree=None, launches=True):
-        abilities = (builds.POWER, builds.RESIZE, builds.VOLUMES) if launches else ()
+        abilities = (builds.POWER, builds.RESIZE, builds.VOLUMES, builds.PORTS) if launches else ()
         super().__init__(name, replace(tree or host_tree(), launches=launches, abilities=abilities))
         self.failure = self.task_failure = None
         self.tasks = {}

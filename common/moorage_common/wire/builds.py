@@ -17,7 +17,7 @@ from msgspec import Meta
 
 from moorage_common.wire.base import Count, Name, Positive, Sentence, Symbol, Uuid, Wire
 from moorage_common.wire.console import ConsoleCall
-from moorage_common.wire.first_boot import Firmware, Mtu, Seed, Vlan
+from moorage_common.wire.first_boot import Firmware, FixedAddress, Mtu, Seed, Vlan
 from moorage_common.wire.migration import BerthText, CpuText, Endpoint, FilePath, MoveProgress
 
 BUILDS_PATH = "/v1/sync/builds"
@@ -46,6 +46,11 @@ class NetworkSpec(Wire, frozen=True, omit_defaults=True):
     plug_fatal: bool = True
     vlan: Vlan | None = None
     mtu: Mtu | None = None
+    port: Uuid | None = None
+    """Another service's port. It takes the ability `ports`, as do the fields below."""
+    open_vswitch: bool = False
+    addresses: tuple[FixedAddress, ...] = ()
+    """A port has these and no others."""
 
 
 class VolumeSpec(Wire, frozen=True):
@@ -179,6 +184,8 @@ Task = GuestTask | MoveTask | EvacuationTask
 
 POWER, RESIZE, VOLUMES, MIGRATE = "power", "resize", "volumes", "migrate"
 """Abilities, for the guests that Moorage built."""
+PORTS, OPEN_VSWITCH = "ports", "open-vswitch"
+"""The abilities to plug another service's ports, and to plug them into Open vSwitch."""
 ADOPTED_POWER = "adopted-power"
 """The ability to start, stop and reboot any other."""
 ADOPTED_MIGRATE = "adopted-migrate"
@@ -197,7 +204,7 @@ class Order(Wire, frozen=True, omit_defaults=True):
     """Given with `run`, unless there is a `task`."""
     may_start: bool = False
     plugged: tuple[Name, ...] = ()
-    """The networks whose `network-vif-plugged` has been posted."""
+    """The networks and ports whose `network-vif-plugged` has been posted."""
     task: Task | None = None
     """With `run`. It is for the instance's domain, whichever attempt made that."""
     left: Uuid | None = None
@@ -245,6 +252,8 @@ class Progress(Wire, frozen=True, omit_defaults=True):
     """With `cleaned`: the files and vGPUs that stay on the host, with why. For administrators."""
     task: TaskProgress | None = None
     """With this, it answers an order's task, and says nothing of the build."""
+    functions: Annotated[dict[Count, Name], Meta(max_length=64)] = {}
+    """The VF that it has picked for each network that has one, by the network's position."""
 
 
 class BuildsRequest(Wire, frozen=True, omit_defaults=True):

@@ -21,6 +21,20 @@ PublicKey = Annotated[str, Meta(min_length=1, max_length=LONGEST_KEY), UNQUOTED]
 """People send the private one by mistake."""
 Vlan = Annotated[int, Meta(ge=1, le=4094)]
 Mtu = Annotated[int, Meta(ge=68, le=65535)]
+IpText = Annotated[str, Meta(pattern=r"^[0-9a-f:.]+(/[0-9]{1,3})?$(?!\n)", max_length=49)]
+
+
+class Route(Wire, frozen=True):
+    to: IpText
+    via: IpText
+
+
+class FixedAddress(Wire, frozen=True, omit_defaults=True):
+    address: IpText
+    """With the length of its prefix."""
+    gateway: IpText | None = None
+    routes: tuple[Route, ...] = ()
+    name_servers: tuple[IpText, ...] = ()
 
 
 class Seed(Wire, frozen=True, omit_defaults=True):

@@ -15,7 +15,7 @@ CREATE_END = "instance.create.end"
 KEPT = "instance.keep"
 """The event for something that a host did not remove with the guest."""
 LONGEST_SHUTDOWN_SECONDS = 3600
-MOST_VOLUMES = 16
+MOST_NETWORKS = MOST_VOLUMES = 16
 
 Launcher = Literal["moorage", "external", "adopted"]
 ShownStatus = Literal["BUILD", "RESERVED", "ACTIVE", "ERROR", "DELETED"]
@@ -28,7 +28,7 @@ class NewInstance(Input, frozen=True, omit_defaults=True):
     name: Name
     flavor: Name
     image: Name | None = None
-    networks: Annotated[tuple[Name, ...], Meta(max_length=16)] = ()
+    networks: Annotated[tuple[Name, ...], Meta(max_length=MOST_NETWORKS)] = ()
     volumes: Annotated[tuple[Name, ...], Meta(max_length=MOST_VOLUMES)] = ()
     availability_zone: Name | None = None
     launcher: Literal["moorage", "external"] = "moorage"
@@ -39,6 +39,8 @@ class NewInstance(Input, frozen=True, omit_defaults=True):
     """Of keys that the project keeps."""
     user_data: Annotated[str, Meta(max_length=LONGEST_USER_DATA), UNQUOTED] = ""
     """For cloud-init, as text and not in base64."""
+    ports: Annotated[tuple[Name, ...], Meta(max_length=MOST_NETWORKS)] = ()
+    """Neutron's, which exist already. Their NICs come after those of `networks`."""
 
 
 class Shutdown(Input, frozen=True, omit_defaults=True):
@@ -83,6 +85,14 @@ class FaultView(Wire, frozen=True, omit_defaults=True):
     """For administrators only."""
 
 
+class PortView(Wire, frozen=True):
+    id: str
+    network: str
+    mac: str
+    addresses: tuple[str, ...]
+    """Known once it is bound to a host."""
+
+
 class InstanceView(Wire, frozen=True, omit_defaults=True):
     id: Uuid
     name: str
@@ -118,6 +128,8 @@ class InstanceView(Wire, frozen=True, omit_defaults=True):
     """Its host is not reporting, so all that is said of the guest may be out of date."""
     move: MoveView | None = None
     """While its `action` is `migrate`."""
+    ports: tuple[PortView, ...] = ()
+    """Those that Neutron keeps for it."""
     host: str | None = None
     """This and the fields below are for administrators only."""
     availability_zone: str | None = None

@@ -13,7 +13,7 @@ from moorage_reconciler.access.rate_limits import RateLimitConfig
 from moorage_reconciler.heal.config import HealConfig
 from moorage_reconciler.instances.config import LaunchConfig
 from moorage_reconciler.instances.evacuation.config import EvacuationConfig
-from moorage_reconciler.openstack.config import OpenStackConfig
+from moorage_reconciler.openstack.config import OpenStackConfig, SourcesConfig
 
 
 class TlsConfig(Section, frozen=True):
@@ -31,6 +31,7 @@ class ServerConfig(Section, frozen=True):
     launch: LaunchConfig = LaunchConfig()
     evacuation: EvacuationConfig = EvacuationConfig()
     openstack: OpenStackConfig = OpenStackConfig()
+    sources: SourcesConfig = SourcesConfig()
 
 
 def read_config(path: Path | None) -> ServerConfig:

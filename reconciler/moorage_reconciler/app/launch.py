@@ -20,6 +20,7 @@ from moorage_reconciler.api.v1.moves import MoveRoutes
 from moorage_reconciler.api.v1.owners import OwnerRoutes
 from moorage_reconciler.api.v1.sync import BuildRoutes
 from moorage_reconciler.app.parts import Job, Parts
+from moorage_reconciler.app.sources import open_sources
 from moorage_reconciler.instances.adoption import AdoptionService
 from moorage_reconciler.instances.builds import BuildService
 from moorage_reconciler.instances.catalogue import Catalogue
@@ -27,6 +28,7 @@ from moorage_reconciler.instances.evacuation.evacuator import Evacuator
 from moorage_reconciler.instances.evacuation.service import EvacuationService
 from moorage_reconciler.instances.groups.service import GroupService
 from moorage_reconciler.instances.instances import InstanceService
+from moorage_reconciler.instances.linker import Linker
 from moorage_reconciler.instances.moves.mover import Mover
 from moorage_reconciler.instances.moves.service import MoveService
 from moorage_reconciler.instances.quotas import QuotaService
@@ -45,15 +47,17 @@ def add_launch(parts: Parts) -> None:
     tracker = Tracker(ledger, parts.evidence, lambda: parts.config.launch)
     scheduler = Scheduler(tracker)
     builds = BuildService(tracker, parts.stopping)
-    instances = InstanceService(tracker)
+    sources = open_sources(parts)
+    linker = Linker(tracker, sources.services)
+    instances = InstanceService(tracker, sources)
     mover = Mover(tracker, scheduler)
-    wishes = WishService(tracker, mover)
+    wishes = WishService(tracker, mover, sources)
     parts.routes += [
         InstanceRoutes(instances, QuotaService(ledger, tracker.config)),
         ActionRoutes(wishes),
         MoveRoutes(MoveService(tracker, wishes, mover)),
         OwnerRoutes(tracker, AdoptionService(tracker)),
-        CatalogueRoutes(ledger, Catalogue(ledger)),
+        CatalogueRoutes(ledger, Catalogue(ledger, parts.config.sources.in_use)),
         BuildRoutes(ledger, builds),
         ConsoleRoutes(ledger, builds.consoles),
         FirstBootRoutes(ledger),
@@ -62,6 +66,7 @@ def add_launch(parts: Parts) -> None:
     parts.workers += [
         scheduler.work,
         mover.work,
+        linker.work,
         tracker.work,
         tracker.keep_time,
         Announcer(tracker).work,

@@ -1,5 +1,6 @@
 """Writing what `reconcile` asks for. Nothing else gives an instance a claim or takes it away."""
 
+import secrets
 import uuid
 
 from msgspec.structs import replace
@@ -30,6 +31,7 @@ from moorage_reconciler.model.instance import (
     found_on,
 )
 from moorage_reconciler.model.journal import JOURNAL, JournalEntry, new_run_id
+from moorage_reconciler.model.link import LINKS, ONLY_SITE, SITE_MARKS, Link, SiteMark
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.scheduling.selection import Choice, Selection
 
@@ -68,6 +70,10 @@ def _change_books(
             _set_host(draft, instance, None)
         case do.TryAlternates() if instance:
             _try_alternates(draft, instance, evidence)
+        case do.SaveLink(link):
+            _save_link(draft, link)
+        case do.RemoveLink(link):
+            draft.delete(LINKS, link.key)
         case do.ForgetDomain(host):
             note_removed(draft, host, evidence.id)
         case do.RemoveInstance() if instance:
@@ -141,6 +147,12 @@ def _save_attempt(draft: Draft, attempt: Attempt) -> None:
         draft.delete(ATTEMPTS, attempt.key)
         if attempt.claim:
             release(draft, attempt.claim)
+
+
+def _save_link(draft: Draft, link: Link) -> None:
+    if (site := draft.get(SITE_MARKS, ONLY_SITE)) is None:
+        draft.put(SITE_MARKS, site := SiteMark(secrets.token_hex(6)))
+    draft.put(LINKS, replace(link, site=site.mark))
 
 
 def _set_host(draft: Draft, instance: Instance, host: str | None) -> None:

@@ -18,6 +18,7 @@ from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.fencing import note_heard
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import ATTEMPTS, INSTANCES
+from moorage_reconciler.model.link import LINKS
 from moorage_reconciler.model.table import Changes
 
 
@@ -73,6 +74,8 @@ class BuildService:
         instances = filter(None, changes.get(INSTANCES, {}).values())
         hosts += [each.host for each in instances if each.plugged or each.wish]
         hosts += changes.get(HOSTS, ())
+        links = filter(None, changes.get(LINKS, {}).values())
+        hosts += [at.host for each in links for at in each.connections]
         for host in hosts:
             self._tell(host)
 

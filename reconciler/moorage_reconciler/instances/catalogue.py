@@ -35,8 +35,9 @@ _MOST_SPECS_READ = 128
 
 
 class Catalogue:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, replaced: Mapping[str, str]) -> None:
+        """`replaced` has the service that takes the place of a table, by the table's name."""
+        self._ledger, self._replaced = ledger, replaced
 
     def visible(self, caller: Caller, table: Table[R]) -> list[R]:
         entries = sorted(self._ledger.fleet.all(table), key=table.key)
@@ -52,7 +53,13 @@ class Catalogue:
         return visible[meant]
 
     async def add(self, table: Table[R], entry: R) -> R:
+        self._check_used(table)
         return await self._ledger.write(lambda draft: _add(draft, table, entry))
+
+    def _check_used(self, table: Table[Any]) -> None:
+        if service := self._replaced.get(table.name):
+            message = f"this site takes its {table.name}s from {service}; create it there"
+            raise Conflict(message, code="NOT_THE_SOURCE")
 
     async def add_flavor(self, wanted: NewFlavor) -> Flavor:
         specs = {key: str(value) for key, value in wanted.extra_specs.items()}
@@ -71,6 +78,7 @@ class Catalogue:
                     raise Conflict(message, code="ALREADY_EXISTS")
             return _add(draft, VOLUMES, volume)
 
+        self._check_used(VOLUMES)
         return await self._ledger.write(decide)
 
     async def remove(self, table: Table[Any], typed: str) -> None:
@@ -84,6 +92,14 @@ class Catalogue:
             draft.delete(table, name)
 
         await self._ledger.write(decide)
+
+
+def find_entry(fleet: FleetView, table: Table[R], name: str) -> R:
+    """For a request that names it."""
+    if (found := lookup_entry(fleet, table, name)) is None:
+        hint = did_you_mean(name, map(table.key, fleet.all(table)))
+        raise Invalid(f"there is no {table.name} {name!r}{hint}")
+    return found
 
 
 def check_flavor_fields(fields: Mapping[str, object]) -> None:

@@ -22,7 +22,8 @@ from moorage_reconciler.instances.apply import apply
 from moorage_reconciler.instances.groups.service import find_group, group_called
 from moorage_reconciler.instances.lifecycle.actions import AddEvent, SaveInstance
 from moorage_reconciler.instances.quotas import check_project, check_quota
-from moorage_reconciler.instances.request import resolve
+from moorage_reconciler.instances.request import Found, look_up, resolve
+from moorage_reconciler.instances.sources import Asker, Sources, from_catalogue
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.instances.views import Viewer, event_view
 from moorage_reconciler.ledger import bulk
@@ -71,22 +72,32 @@ def find_instance(
 
 
 class InstanceService:
-    def __init__(self, tracker: Tracker) -> None:
+    def __init__(self, tracker: Tracker, sources: Sources | None = None) -> None:
+        self._sources = sources or from_catalogue(tracker.ledger)
         self._shapes = KnownShapes()
         self._ledger = tracker.ledger
         self._tracker = tracker
 
     async def create(
-        self, caller: Caller, project: str, wanted: NewInstance, key: str | None
+        self,
+        caller: Caller,
+        project: str,
+        wanted: NewInstance,
+        key: str | None,
+        token: str | None = None,
     ) -> InstanceView:
+        """`token` is the caller's, if Keystone issued it."""
         check_project(project)
         digest = receipts.digest_of(wanted) if key else ""
         wanted = replace(wanted, name=new_name(wanted.name))
         require(caller, Action.CREATE_INSTANCE, wanted.name)
+        if known := receipts.replayed(self._ledger.fleet, project, key, digest):
+            return Viewer(self._tracker, self._ledger.fleet, caller).view(known)
+        found = await look_up(self._sources, Asker(project, token), wanted)
 
         def decide(draft: Draft) -> InstanceView:
             if (instance := receipts.replayed(draft, project, key, digest)) is None:
-                instance = self._record(draft, caller, project, wanted)
+                instance = self._record(draft, caller, project, wanted, found)
                 receipts.keep(draft, project, key, digest, instance.id)
             return Viewer(self._tracker, draft, caller).view(instance)
 
@@ -153,8 +164,10 @@ class InstanceService:
         await bulk.write_each(self._ledger, spent, lambda draft, key: draft.delete(RECEIPTS, key))
         await bulk.trim(self._ledger, EVENTS, self._tracker.config().events)
 
-    def _record(self, draft: Draft, caller: Caller, project: str, wanted: NewInstance) -> Instance:
-        request, size, seed = resolve(draft, project, wanted, self._shapes)
+    def _record(
+        self, draft: Draft, caller: Caller, project: str, wanted: NewInstance, found: Found
+    ) -> Instance:
+        request, size, seed = resolve(draft, project, wanted, found, self._shapes)
         group = None
         if ref := wanted.placement_group:
             group = find_group(draft, caller, Action.USE_GROUP, project, ref).id

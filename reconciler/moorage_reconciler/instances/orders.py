@@ -1,7 +1,5 @@
 """The orders that hosts are given, and which guests are in the middle of one."""
 
-import hashlib
-
 from msgspec.structs import replace
 
 from moorage_common.durations import parse_duration
@@ -9,6 +7,7 @@ from moorage_common.wire.builds import GuestSpec, ImageSpec, NetworkSpec, Order,
 from moorage_common.wire.domain import Domain
 from moorage_common.wire.first_boot import Seed
 from moorage_reconciler.instances.config import LaunchConfig
+from moorage_reconciler.instances.connected import with_connections
 from moorage_reconciler.instances.lifecycle.evidence import GuestEvidence
 from moorage_reconciler.instances.lifecycle.launch import is_forgotten
 from moorage_reconciler.instances.lifecycle.wishes import why_busy
@@ -58,13 +57,6 @@ def why_in_flight(fleet: FleetView, uuid: str) -> str | None:
     return None
 
 
-def macs_of(instance: Instance) -> tuple[str, ...]:
-    """Locally administered, and the same on whichever host builds it."""
-    networks = instance.request.networks if instance.request else ()
-    seeds = (f"{instance.id}/{position}".encode() for position in range(len(networks)))
-    return tuple("52:" + hashlib.sha256(seed).digest()[:5].hex(":") for seed in seeds)
-
-
 def may_restart(host: str, evidence: GuestEvidence) -> bool:
     """While its host was down, a guest may have been stopped, deleted, or recovered on another."""
     instance = evidence.fleet.get(INSTANCES, evidence.id)
@@ -98,7 +90,7 @@ def open_orders(
             is_deleted = each.order == "delete" and not each.adopted
             cleanup = Order(id, each.id, "abandon", left=each.left, adopted=each.adopted)
             orders.append(Order(id, each.id, "delete") if is_deleted else cleanup)
-    return tuple(orders)
+    return tuple(filter(None, (with_connections(fleet, each, host_id) for each in orders)))
 
 
 def _cpus_around(fleet: FleetView, host: Host) -> tuple[str, ...]:
@@ -147,9 +139,7 @@ def hardware_of(instance: Instance, rows: Rows, ports: dict[str, str], host: Hos
             vlan=network.vlan,
             mtu=network.mtu,
         )
-        for position, (network, mac) in enumerate(
-            zip(request.networks, macs_of(instance), strict=True)
-        )
+        for position, (network, mac) in enumerate(zip(request.networks, instance.macs, strict=True))
     )
     return GuestSpec(
         instance.name,

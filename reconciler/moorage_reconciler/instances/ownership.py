@@ -65,6 +65,9 @@ def give(
 ) -> Instance:
     draft, old, evidence = asking.draft, asking.instance, asking.evidence
     asking.check_idle()
+    if evidence.links:
+        why = f"{evidence.links[0].label} belongs to {old.project} in another service"
+        raise asking.refusal(why, "HAS_LINKS")
     if (group := draft.get(GROUPS, old.group or "")) and not leave_group:
         why = (
             f"it is in the placement group {group.name!r}, which stays with {old.project}; "

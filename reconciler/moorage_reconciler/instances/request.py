@@ -1,40 +1,119 @@
 """Looking up everything that a request names."""
 
-from typing import TypeVar
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
 from moorage_common.typed import name_meant
-from moorage_common.validation import did_you_mean
 from moorage_common.wire.base import MAX_AMOUNT, FieldProblem
 from moorage_common.wire.first_boot import Seed
-from moorage_common.wire.instances import NewInstance
+from moorage_common.wire.instances import MOST_NETWORKS, NewInstance
+from moorage_reconciler.instances.catalogue import find_entry
 from moorage_reconciler.instances.first_boot import seed_for
 from moorage_reconciler.instances.groups.service import group_called
-from moorage_reconciler.model.catalogue import FLAVORS, IMAGES, NETWORKS, VOLUMES, Flavor, Volume
-from moorage_reconciler.model.errors import Conflict, Invalid, NotFound
+from moorage_reconciler.instances.sources import Asker, Sources
+from moorage_reconciler.model.catalogue import (
+    FLAVORS,
+    VOLUMES,
+    Flavor,
+    Image,
+    Network,
+    Volume,
+)
+from moorage_reconciler.model.errors import Conflict, Invalid, NotFound, Stale, Unavailable
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS
-from moorage_reconciler.model.instance import INSTANCES_BY_VOLUME, Request, Size
-from moorage_reconciler.model.lookup import lookup_entry
-from moorage_reconciler.model.table import Index, Table
+from moorage_reconciler.model.instance import INSTANCES_BY_PORT, INSTANCES_BY_VOLUME, Request, Size
+from moorage_reconciler.model.table import Index
 from moorage_reconciler.scheduling.shape import KnownShapes
 
 R = TypeVar("R")
 
+LOOK_UP_SECONDS = 20.0
+"""Less than a client waits."""
+
 _HOSTS_BY_ZONE = Index(HOSTS, lambda host: (host.topology.zone,) if host.topology.zone else ())
 
 
+class Found(NamedTuple):
+    """What the sources have of a request. It is looked up before the write, which cannot wait."""
+
+    image: Image | None
+    networks: tuple[Network, ...]
+    volumes: tuple[Volume, ...]
+    problems: tuple[FieldProblem, ...]
+
+
+async def look_up(sources: Sources, asker: Asker, wanted: NewInstance) -> Found:
+    """Raises Unavailable if a source cannot say."""
+    problems: list[FieldProblem] = []
+
+    async def find(source: Callable[[Asker, str], Awaitable[R]], ref: str, field: str) -> R | None:
+        try:
+            return await source(asker, ref)
+        except Invalid as error:
+            problems.append(FieldProblem(field, str(error)))
+            return None
+
+    async def find_all(
+        source: Callable[[Asker, str], Awaitable[R]], field: str, identity: Callable[[R], str]
+    ) -> tuple[R, ...]:
+        found: list[R] = []
+        for position, ref in enumerate(getattr(wanted, field)):
+            if (each := await find(source, ref, place := f"{field}[{position}]")) is None:
+                continue
+            if identity(each) and identity(each) in map(identity, found):
+                problems.append(FieldProblem(place, f"{field[:-1]} {ref!r} is listed twice"))
+            found.append(each)
+        return tuple(found)
+
+    if not (wanted.image or wanted.networks or wanted.ports or wanted.volumes):
+        return Found(None, (), (), ())
+    async with _in_time():
+        image = await find(sources.images.find, wanted.image, "image") if wanted.image else None
+        networks = await find_all(sources.networks.find, "networks", lambda _: "")
+        networks += await find_all(sources.networks.find_port, "ports", lambda each: each.port)
+        volumes = await find_all(sources.volumes.find, "volumes", lambda each: each.key)
+    if len(wanted.networks + wanted.ports) > MOST_NETWORKS:
+        message = f"an instance has at most {MOST_NETWORKS} networks and ports"
+        problems.append(FieldProblem("ports", message))
+    if wanted.launcher == "external" and (
+        any(e.id for e in networks) or any(e.id for e in volumes)
+    ):
+        message = "an external launcher binds its ports and attaches its volumes itself"
+        problems.append(FieldProblem("launcher", message))
+    return Found(image, networks, volumes, tuple(problems))
+
+
+async def find_volume(sources: Sources, asker: Asker, ref: str) -> Volume | Invalid:
+    """The refusal is for the write to raise: a repeated request finds its own volume in use."""
+    try:
+        async with _in_time():
+            return await sources.volumes.find(asker, ref)
+    except Invalid as error:
+        return Invalid(str(error), fields=[FieldProblem("volume", str(error))])
+
+
+@contextlib.asynccontextmanager
+async def _in_time() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(LOOK_UP_SECONDS):
+            yield
+    except TimeoutError:
+        why = f"what it names could not be looked up in {LOOK_UP_SECONDS:g} s; nothing was done"
+        raise Unavailable(why, code="SOURCE_UNAVAILABLE", retry_after=5) from None
+
+
 def resolve(
-    fleet: FleetView, project: str, wanted: NewInstance, shapes: KnownShapes
+    fleet: FleetView, project: str, wanted: NewInstance, found: Found, shapes: KnownShapes
 ) -> tuple[Request, Size, Seed]:
     """Raises Invalid with every name that is unknown."""
-    problems: list[FieldProblem] = []
-    flavor = _look_up(fleet, FLAVORS, wanted.flavor, "flavor", problems)
-    image = _look_up(fleet, IMAGES, wanted.image, "image", problems) if wanted.image else None
-    networks = [
-        _look_up(fleet, NETWORKS, name, f"networks[{position}]", problems)
-        for position, name in enumerate(wanted.networks)
-    ]
-    volumes = _volumes(fleet, project, wanted.volumes, problems)
+    problems, flavor = list(found.problems), None
+    try:
+        flavor = find_flavor(fleet, wanted.flavor)
+    except Invalid as error:
+        problems[:0] = error.body.fields
     seed = seed_for(fleet, project, wanted, problems)
     zone = wanted.availability_zone
     if zone and not fleet.find_one(_HOSTS_BY_ZONE, zone):
@@ -47,11 +126,12 @@ def resolve(
             raise NotFound(problems[0].message, fields=problems)
     if problems or flavor is None:
         raise Invalid("; ".join(each.message for each in problems), fields=problems)
-    for volume in volumes:
+    for volume in found.volumes:
         check_free(fleet, volume)
-    request = Request(
-        flavor, image, tuple(filter(None, networks)), tuple(volumes), zone, seed != Seed()
-    )
+    for port in (each.port for each in found.networks if each.port):
+        if holder := fleet.find_one(INSTANCES_BY_PORT, port):
+            raise Conflict(f"port {port} is used by instance {holder.id}", code="PORT_IN_USE")
+    request = Request(flavor, found.image, found.networks, found.volumes, zone, seed != Seed())
     built = wanted.launcher == "moorage"
     size = shapes.of(request, built=built).size
     if built:
@@ -60,53 +140,21 @@ def resolve(
 
 
 def find_flavor(fleet: FleetView, name: str) -> Flavor:
-    problems: list[FieldProblem] = []
-    if flavor := _look_up(fleet, FLAVORS, name, "flavor", problems):
-        return flavor
-    raise Invalid(problems[0].message, fields=problems)
-
-
-def find_volume(fleet: FleetView, project: str, name: str) -> Volume:
-    problems: list[FieldProblem] = []
-    if found := _volumes(fleet, project, (name,), problems):
-        return found[0]
-    raise Invalid(message := problems[0].message, fields=[FieldProblem("volume", message)])
+    try:
+        return find_entry(fleet, FLAVORS, name)
+    except Invalid as error:
+        raise Invalid(str(error), fields=[FieldProblem("flavor", str(error))]) from None
 
 
 def check_free(fleet: FleetView, volume: Volume) -> None:
-    if holder := fleet.find_one(INSTANCES_BY_VOLUME, volume.name):
+    if holder := fleet.find_one(INSTANCES_BY_VOLUME, volume.key):
         message = f"volume {volume.name!r} is attached to instance {holder.id}"
         raise Conflict(message, code="VOLUME_IN_USE")
+    if not volume.id and fleet.get(VOLUMES, volume.name) != volume:
+        raise Stale(f"volume {volume.name!r} has just been changed")
 
 
 def check_buildable(flavor: Flavor, size: Size) -> None:
     if not all(0 < n <= MAX_AMOUNT for n in (size.vcpus, size.ram_mb, size.disk_gb or 1)):
         message = f"flavor {flavor.name!r} does not describe a guest that a host can build"
         raise Invalid(message, fields=[FieldProblem("flavor", message)])
-
-
-def _look_up(
-    fleet: FleetView, table: Table[R], name: str, field: str, problems: list[FieldProblem]
-) -> R | None:
-    if (found := lookup_entry(fleet, table, name)) is None:
-        hint = did_you_mean(name, map(table.key, fleet.all(table)))
-        problems.append(FieldProblem(field, f"there is no {table.name} {name!r}{hint}"))
-    return found
-
-
-def _volumes(
-    fleet: FleetView, project: str, names: tuple[str, ...], problems: list[FieldProblem]
-) -> list[Volume]:
-    found = []
-    own = (
-        {each.name: each for each in fleet.all(VOLUMES) if each.project == project} if names else {}
-    )
-    for position, name in enumerate(names):
-        volume, field = own.get(name_meant(name, own) or name), f"volumes[{position}]"
-        if volume is None:
-            problems.append(FieldProblem(field, f"there is no volume {name!r}"))
-        elif volume in found:
-            problems.append(FieldProblem(field, f"volume {name!r} is listed twice"))
-        else:
-            found.append(volume)
-    return found

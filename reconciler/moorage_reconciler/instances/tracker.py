@@ -194,6 +194,8 @@ class Tracker:
         for id, instance in changes.get(INSTANCES, {}).items():
             if instance is None or instance.status != "BUILD":
                 self._restart.launches.discard(id)
+            if instance and instance.has_links:
+                self._look_at([id])
         for id, host in changes.get(HOSTS, {}).items():
             self._due_hosts.add(id)
             self._look_at(each.instance for each in self._fleet.find(ORDERS_BY_HOST, id))

@@ -9,17 +9,17 @@ from moorage_common.wire.instances import (
     EventView,
     FaultView,
     InstanceView,
+    PortView,
     TaskState,
 )
 from moorage_common.wire.moves import MoveView
-from moorage_reconciler.instances.lifecycle import evacuation
+from moorage_reconciler.instances.lifecycle import evacuation, links
 from moorage_reconciler.instances.lifecycle.actions import owner_of
 from moorage_reconciler.instances.lifecycle.deletion import why_deletion_waits
 from moorage_reconciler.instances.lifecycle.launch import other_copies
 from moorage_reconciler.instances.lifecycle.move import MoveUnderWay
 from moorage_reconciler.instances.lifecycle.power import power_state
 from moorage_reconciler.instances.lifecycle.wishes import why_it_waits
-from moorage_reconciler.instances.orders import macs_of
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.fleet import FleetView
@@ -32,6 +32,7 @@ from moorage_reconciler.model.instance import (
     Instance,
     attempts_of,
 )
+from moorage_reconciler.model.link import LINKS_BY_INSTANCE, Link
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.token import Caller
 from moorage_reconciler.model.wishes import HandMoveWish, MoveWish
@@ -66,7 +67,7 @@ class Viewer:
             disk_gb=instance.size.disk_gb,
             image=request.image.name if request and request.image else None,
             networks=tuple(each.name for each in request.networks) if request else (),
-            macs=macs_of(instance) if instance.launcher == "moorage" else (),
+            macs=instance.macs if instance.launcher == "moorage" else (),
             volumes=tuple(each.name for each in request.volumes) if request else (),
             placement_group=group.name if group else None,
             created_at=moment(instance.created_at),
@@ -77,11 +78,28 @@ class Viewer:
         view = self._with_actions(view, instance)
         if instance.deleting or instance.wish or instance.evacuation or instance.status == "BUILD":
             view = replace(view, note=self._why_it_waits(instance))
+        if own := fleet.find(LINKS_BY_INSTANCE, instance.id):
+            view = self._with_links(view, instance, own)
         return self._with_layout(view, instance) if self._is_admin and instance.host else view
 
     def deleted(self, instance: Instance) -> InstanceView:
         view = self.view(replace(instance, host=None, expires_at=None))
         return replace(view, status="DELETED", task_state=None, power_state="nostate", fault=None)
+
+    def _with_links(self, view: InstanceView, instance: Instance, own: list[Link]) -> InstanceView:
+        ports = []
+        for link in sorted((e for e in own if e.network and e.handle), key=lambda e: int(e.name)):
+            at = link.on(instance.host)
+            fixed = at.network.addresses if at and at.network else ()
+            addresses = tuple(each.address.partition("/")[0] for each in fixed)
+            ports.append(PortView(link.handle, view.networks[int(link.name)], link.mac, addresses))
+        note = view.note
+        if held_up := links.holdup(self._tracker.evidence(self._fleet, instance.id)):
+            detail = f" ({held_up.detail})" if self._is_admin and held_up.detail else ""
+            note = f"It waits for {held_up.reason}{detail}. {note or ''}".strip()
+        elif instance.deleting and not note:
+            note = "The instance goes once its ports and volumes are given back."
+        return replace(view, ports=tuple(ports), note=note)
 
     def _with_addresses(self, view: InstanceView, host: str) -> InstanceView:
         seen = self._tracker.reports.get(host)

@@ -39,11 +39,12 @@ from moorage_reconciler.instances.request import (
     find_flavor,
     find_volume,
 )
+from moorage_reconciler.instances.sources import Asker, Sources, from_catalogue
 from moorage_reconciler.instances.starting import CannotStart, claim_the_rest
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.instances.views import Viewer
 from moorage_reconciler.ledger.draft import Draft
-from moorage_reconciler.model.catalogue import Flavor
+from moorage_reconciler.model.catalogue import Flavor, Volume
 from moorage_reconciler.model.errors import Conflict, Invalid
 from moorage_reconciler.model.exclusion import EXCLUSIONS
 from moorage_reconciler.model.instance import INSTANCES, Instance, Request, attempts_of
@@ -135,7 +136,8 @@ class _NoRoomInPlace(Conflict):
 
 
 class WishService:
-    def __init__(self, tracker: Tracker, mover: Mover) -> None:
+    def __init__(self, tracker: Tracker, mover: Mover, sources: Sources | None = None) -> None:
+        self._sources = sources or from_catalogue(tracker.ledger)
         self._tracker, self._mover = tracker, mover
 
     async def power(
@@ -187,9 +189,22 @@ class WishService:
         key: str | None,
         action: VolumeAction,
         change: VolumeChange,
+        token: str | None = None,
     ) -> InstanceView:
+        await self._tracker.caught_up(as_uuid(ref))
+        fleet, name = self._tracker.ledger.fleet, change.volume
+        own = _own_volume(find_instance(fleet, caller, _PERMISSIONS[action], project, ref), name)
+        found: Volume | Invalid
+        if own and (own.id or action == "detach"):
+            found = own
+        else:
+            found = await find_volume(self._sources, Asker(project, token), name)
+
         def decide(asking: Asking) -> Actions:
-            return _volume(asking, action, change.volume, self._timeout(Shutdown()))
+            asking.built_from()
+            if isinstance(found, Invalid):
+                raise found
+            return _volume(asking, action, found, self._timeout(Shutdown()))
 
         return await self.ask(caller, project, ref, key, action, change, decide)
 
@@ -288,22 +303,30 @@ def _resize(asking: Asking, name: str, timeout: float, elsewhere: Verdict | None
     return [*asking.begin(wish, growing), RecordClaim(held)]
 
 
-def _volume(asking: Asking, action: VolumeAction, name: str, timeout: float) -> Actions:
+def _own_volume(instance: Instance, ref: str) -> Volume | None:
+    own = instance.held_volumes
+    name = name_meant(ref, (each.name for each in own))
+    named = {e for e in own if e.name == name or (e.id and e.id == as_uuid(ref))}
+    if len({each.key for each in named}) > 1:
+        message = f"it has several volumes named {ref!r}; give an ID"
+        raise Invalid(message, fields=[FieldProblem("volume", message)])
+    return next(iter(named), None)
+
+
+def _volume(asking: Asking, action: VolumeAction, volume: Volume, timeout: float) -> Actions:
     """The host is asked even if the books agree already: after a restore they may be wrong."""
     instance = asking.instance
-    has = {each.name: each for each in asking.built_from().volumes}
-    own = has.get(name_meant(name, has) or name) if action == "detach" else None
-    volume = own or find_volume(asking.draft, instance.project, name)
-    volume = has.get(volume.name, volume)  # Its own copy, whatever the catalogue has since.
+    has = {each.key: each for each in asking.built_from().volumes}
+    volume = has.get(volume.key, volume)  # Its own copy, whatever the catalogue has since.
     wish = VolumeWish(*asking.head, action, volume, timeout)
     if asking.is_repeated(wish):
         return []
     asking.check_idle()
     is_elsewhere = bool(volume.hosts) and instance.host not in volume.hosts
-    if action == "detach" and is_elsewhere and not own:
+    if action == "detach" and (is_elsewhere or volume.id) and volume.key not in has:
         return asking.nothing_to_do()
     asking.check_able(VOLUMES)
-    if action == "attach" and volume.name not in has:
+    if action == "attach" and volume.key not in has:
         if len(has) >= MOST_VOLUMES:
             message = f"an instance has at most {MOST_VOLUMES} volumes"
             raise Invalid(message, fields=[FieldProblem("volume", message)])

@@ -27,6 +27,13 @@ class Image(Record, frozen=True):
     tpm: bool = False
 
 
+class Need(Record, frozen=True):
+    """What a port takes from one provider of its host."""
+
+    resources: dict[str, int]
+    traits: tuple[str, ...] = ()
+
+
 class Network(Record, frozen=True):
     name: str
     kind: NetworkKind
@@ -34,6 +41,15 @@ class Network(Record, frozen=True):
     wait_for_plug: bool = False
     vlan: int | None = None
     mtu: int | None = None
+    id: str = ""
+    """Its ID in another service. Those of the catalogue have none, nor the fields below."""
+    project_id: str = ""
+    """What that service calls the instance's project."""
+    port: str = ""
+    """The ID of a port that exists already. Otherwise one is made."""
+    mac: str = ""
+    """That port's."""
+    needs: tuple[Need, ...] = ()
 
 
 class Volume(Record, frozen=True):
@@ -43,6 +59,13 @@ class Volume(Record, frozen=True):
     volume: str
     hosts: tuple[str, ...] = ()
     """The IDs of the hosts that have it. Empty means all."""
+    id: str = ""
+    """Its ID in another service. Those of the catalogue have none."""
+
+    @property
+    def key(self) -> str:
+        """Another service's names need not be unique."""
+        return self.id or self.name
 
 
 class ProjectUsage(Record, frozen=True):

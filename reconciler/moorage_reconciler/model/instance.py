@@ -1,5 +1,6 @@
 """Instances: guests as their project sees them. An instance's ID is its consumer's UUID."""
 
+import hashlib
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -108,13 +109,42 @@ class Instance(Record, frozen=True):
         return self.status != "ERROR" or self.error is FaultCode.HOST_LOST
 
     @property
-    def attached_volumes(self) -> list[str]:
-        """A guest that is gone keeps its volumes, since an undo or a restore may bring it back."""
-        holds = self.uses_quota or self.error is FaultCode.GUEST_GONE
-        names = [each.name for each in self.request.volumes] if self.request and holds else []
+    def holds_attachments(self) -> bool:
+        """A guest that is gone keeps its ports and volumes: an undo or a restore may revive it."""
+        return self.uses_quota or self.error is FaultCode.GUEST_GONE
+
+    @property
+    def held_volumes(self) -> tuple[Volume, ...]:
+        volumes = self.request.volumes if self.request and self.holds_attachments else ()
         if isinstance(self.wish, VolumeWish) and self.wish.action == "attach":
-            names.append(self.wish.volume.name)
-        return names
+            return (*volumes, self.wish.volume)
+        return volumes
+
+    @property
+    def attached_volumes(self) -> list[str]:
+        return [each.key for each in self.held_volumes]
+
+    @property
+    def taken_ports(self) -> list[str]:
+        networks = self.request.networks if self.request and self.holds_attachments else ()
+        return [each.port for each in networks if each.port]
+
+    @property
+    def has_links(self) -> bool:
+        """Whether it names a network or a volume of another service."""
+        if (request := self.request) is None or not (request.networks or request.volumes):
+            return isinstance(self.wish, VolumeWish) and bool(self.wish.volume.id)
+        return any(e.id for e in request.networks) or any(
+            e.id for e in (*request.volumes, *self.held_volumes)
+        )
+
+    @property
+    def macs(self) -> tuple[str, ...]:
+        """Locally administered, and the same on whichever host builds it."""
+        return tuple(
+            each.mac or "52:" + hashlib.sha256(f"{self.id}/{n}".encode()).digest()[:5].hex(":")
+            for n, each in enumerate(self.request.networks if self.request else ())
+        )
 
 
 class Attempt(Record, frozen=True):
@@ -133,7 +163,7 @@ class Attempt(Record, frozen=True):
     state: Literal["building", "ready", "cleaned"] = "building"
     step: Step | None = None
     ports: dict[str, str] = {}
-    """The provider of each SR-IOV network's VF, by the suffix of its group."""
+    """The provider of each VF and each other need of its networks, by the suffix of its group."""
     task: Task | None = None
     """What its host has to do for the instance's wish."""
     task_progress: TaskProgress | None = None
@@ -203,6 +233,7 @@ INSTANCES_BY_GROUP = Index(INSTANCES, lambda each: (each.group,) if each.group e
 INSTANCES_BY_PROJECT = Index(INSTANCES, lambda each: (each.project,))
 INSTANCES_BY_STATUS = Index(INSTANCES, lambda each: (each.status,))
 INSTANCES_BY_VOLUME = Index(INSTANCES, lambda each: each.attached_volumes)
+INSTANCES_BY_PORT = Index(INSTANCES, lambda each: each.taken_ports)
 
 
 def _stages_of_move(instance: Instance) -> tuple[str, ...]:

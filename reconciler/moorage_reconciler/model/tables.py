@@ -11,6 +11,7 @@ from moorage_reconciler.model.healing import HEAL_TABLES
 from moorage_reconciler.model.host import HOST_TABLES
 from moorage_reconciler.model.import_part import ACCEPTED_IMPORTS
 from moorage_reconciler.model.instance import LAUNCH_TABLES
+from moorage_reconciler.model.link import LINKS, SITE_MARKS
 from moorage_reconciler.model.names import CLASSES, TRAITS
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.table import Table
@@ -26,6 +27,8 @@ TABLES: tuple[Table[Any], ...] = (
     EXCLUSIONS,
     SEEDS,
     SSH_KEYS,
+    LINKS,
+    SITE_MARKS,
     ACCEPTED_IMPORTS,
     *HOST_TABLES,
     *HEAL_TABLES,

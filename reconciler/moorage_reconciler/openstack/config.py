@@ -1,4 +1,6 @@
-"""The `[openstack]` table of the reconciler's configuration."""
+"""The `[openstack]` and `[sources]` tables of the reconciler's configuration."""
+
+from typing import Literal
 
 from moorage_common.config import Section
 from moorage_common.durations import Duration, parse_duration
@@ -21,3 +23,23 @@ class OpenStackConfig(Section, frozen=True):
             raise ValueError(f"interval: {error}") from None
         if not _SHORTEST_INTERVAL_SECONDS <= seconds <= _LONGEST_INTERVAL_SECONDS:
             raise ValueError("interval: expected 1s to 365d")
+
+
+class SourcesConfig(Section, frozen=True):
+    cloud: Name | None = None
+    """Its account makes the outside steps, and checks the requests of Moorage's own tokens."""
+    images: Literal["catalogue"] = "catalogue"
+    networks: Literal["catalogue"] = "catalogue"
+    volumes: Literal["catalogue"] = "catalogue"
+
+    def __post_init__(self) -> None:
+        if self.in_use and not self.cloud:
+            raise ValueError("cloud: expected the name of the cloud that has these services")
+        if self.cloud and not self.in_use:
+            raise ValueError("cloud: expected images, networks or volumes to name its services")
+
+    @property
+    def in_use(self) -> dict[str, str]:
+        """Services by the kind of entry."""
+        chosen = {"image": self.images, "network": self.networks, "volume": self.volumes}
+        return {kind: name.title() for kind, name in chosen.items() if name != "catalogue"}

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import msgspec
 
 from moorage_common.wire.base import FieldProblem
+from moorage_common.wire.builds import PORTS
 from moorage_common.wire.first_boot import SEED, TPM, VLAN_AND_MTU
 from moorage_common.wire.tree import hugepage_class
-from moorage_reconciler.model.catalogue import Flavor
+from moorage_reconciler.model.catalogue import Flavor, Network
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.instance import Request, Size
 from moorage_reconciler.model.names import CUSTOM_PREFIX
@@ -125,6 +126,10 @@ def network_suffix(position: int) -> str:
     return f".net{position}"
 
 
+def need_suffixes(position: int, network: Network) -> list[str]:
+    return [f"{network_suffix(position)}.{each}" for each in range(len(network.needs))]
+
+
 def size_of(totals: Mapping[str, int]) -> Size:
     """The guest that these amounts make."""
     ram_kib = totals.get(MEMORY_MB, 0) * 1024
@@ -198,6 +203,7 @@ def _abilities(request: Request) -> tuple[str, ...]:
         image and image.tpm and TPM,
         request.has_seed and SEED,
         any(each.vlan or each.mtu for each in request.networks) and VLAN_AND_MTU,
+        any(each.id for each in request.networks) and PORTS,
     )
     return tuple(each for each in needs if isinstance(each, str))
 
@@ -285,6 +291,9 @@ def _extra_groups(
             physnet = re.sub(r"[^0-9A-Za-z]+", "_", f"CUSTOM_PHYSNET_{network.source}").upper()
             traits = Condition((frozenset([physnet]),))
             groups.append(RequestGroup(network_suffix(position), {"SRIOV_NET_VF": 1}, traits))
+        for suffix, need in zip(need_suffixes(position, network), network.needs, strict=True):
+            traits = Condition(tuple(frozenset([each]) for each in need.traits))
+            groups.append(RequestGroup(suffix, need.resources, traits))
     return tuple(groups)
 
 

@@ -4,6 +4,7 @@ from moorage_common.wire import instances as wire
 from moorage_reconciler.access.auth import Headers
 from moorage_reconciler.api.v1.instances import INSTANCE, idempotency_key
 from moorage_reconciler.api.v1.routing import Routes, post
+from moorage_reconciler.instances.sources import keystone_token
 from moorage_reconciler.instances.wishes import WishService
 from moorage_reconciler.model.policy import Action
 from moorage_reconciler.model.token import Caller
@@ -47,13 +48,13 @@ class ActionRoutes(Routes):
     async def attach_volume(
         self, project: str, instance: str, body: wire.VolumeChange, caller: Caller, headers: Headers
     ) -> wire.InstanceView:
-        key = idempotency_key(headers)
-        return await self.wishes.volume(caller, project, instance, key, "attach", body)
+        key, token = idempotency_key(headers), keystone_token(caller, headers)
+        return await self.wishes.volume(caller, project, instance, key, "attach", body, token)
 
     @post(INSTANCE + "/detach", Action.DETACH_VOLUME, status=202)
     async def detach_volume(
         self, project: str, instance: str, body: wire.VolumeChange, caller: Caller, headers: Headers
     ) -> wire.InstanceView:
         """A running guest has to let go of it. The volume itself stays."""
-        key = idempotency_key(headers)
-        return await self.wishes.volume(caller, project, instance, key, "detach", body)
+        key, token = idempotency_key(headers), keystone_token(caller, headers)
+        return await self.wishes.volume(caller, project, instance, key, "detach", body, token)

@@ -1,6 +1,6 @@
 """Flavors, images, networks and volumes. Tenants read names; administrators, everything."""
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from moorage_common.wire import catalogue as wire
 from moorage_reconciler.api.v1.routing import Routes, delete, get, post
@@ -134,6 +134,6 @@ def _image(image: Image, caller: Caller) -> wire.ImageView:
 
 
 def _network(network: Network, caller: Caller) -> wire.NetworkView:
-    if caller.is_admin:
-        return wire.NetworkView(**asdict(network))
-    return wire.NetworkView(network.name, network.kind, mtu=network.mtu)
+    view = wire.NetworkView(network.name, network.kind, mtu=network.mtu)
+    hidden = {"source": network.source, "wait_for_plug": network.wait_for_plug}
+    return replace(view, vlan=network.vlan, **hidden) if caller.is_admin else view

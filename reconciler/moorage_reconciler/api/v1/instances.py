@@ -9,6 +9,7 @@ from moorage_reconciler.access.auth import Headers
 from moorage_reconciler.api.v1.routing import Routes, delete, get, post, put
 from moorage_reconciler.instances.instances import InstanceService
 from moorage_reconciler.instances.quotas import QuotaService
+from moorage_reconciler.instances.sources import keystone_token
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.policy import Action
 from moorage_reconciler.model.token import Caller
@@ -27,7 +28,8 @@ class InstanceRoutes(Routes):
         self, project: str, body: wire.NewInstance, caller: Caller, headers: Headers
     ) -> wire.InstanceView:
         """Record the request. With an `Idempotency-Key` header, a retry gives the same instance."""
-        return await self.instances.create(caller, project, body, idempotency_key(headers))
+        key, token = idempotency_key(headers), keystone_token(caller, headers)
+        return await self.instances.create(caller, project, body, key, token)
 
     @get(_INSTANCES, Action.LIST_INSTANCES)
     async def list_instances(

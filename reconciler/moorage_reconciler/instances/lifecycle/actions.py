@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from moorage_common.wire.instances import EventResult
 from moorage_reconciler.model.consumer import Consumer
 from moorage_reconciler.model.instance import Attempt, Fault, Instance, Status
+from moorage_reconciler.model.link import Link
 from moorage_reconciler.model.plan import Plan
 
 
@@ -20,6 +21,14 @@ class SaveAttempt(NamedTuple):
     """One that owns the claim takes it from any other, and is the instance's host."""
 
     attempt: Attempt
+
+
+class SaveLink(NamedTuple):
+    link: Link
+
+
+class RemoveLink(NamedTuple):
+    link: Link
 
 
 class SetStatus(NamedTuple):
@@ -83,6 +92,8 @@ class RemoveInstance(NamedTuple):
 Actions = list[
     SaveInstance
     | SaveAttempt
+    | SaveLink
+    | RemoveLink
     | SetStatus
     | AddEvent
     | RecordClaim

@@ -14,6 +14,7 @@ from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT, Host
 from moorage_reconciler.model.instance import ATTEMPTS_BY_INSTANCE, Instance
+from moorage_reconciler.model.link import LINKS_BY_INSTANCE, Link
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.usage.compute import is_compute
 
@@ -49,6 +50,10 @@ class GuestEvidence:
     @property
     def claim(self) -> Consumer | None:
         return self.fleet.get(CONSUMERS, self.id)
+
+    @property
+    def links(self) -> list[Link]:
+        return self.fleet.find(LINKS_BY_INSTANCE, self.id)
 
     @property
     def listing(self) -> tuple[str, ...]:

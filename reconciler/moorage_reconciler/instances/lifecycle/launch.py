@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from moorage_common.durations import format_duration, parse_duration
 from moorage_common.wire.builds import Failure, Progress, Step
+from moorage_reconciler.instances.lifecycle import links
 from moorage_reconciler.instances.lifecycle.actions import (
     Actions,
     AddEvent,
@@ -43,6 +44,8 @@ def while_building(
             return [*abandon(attempts), *_take_where_it_runs(instance, elsewhere[0], evidence)]
         if attempt and evidence.claim is None and evidence.host(attempt.host):
             return fail(attempts, RELEASED)
+        if actions := _if_links_fail(instance, attempts, evidence, now):
+            return actions
     if attempt is None:
         return []
     if why := _why_give_up(attempt, evidence, now):
@@ -55,7 +58,30 @@ def while_building(
 
 
 def may_be_placed(instance: Instance, evidence: GuestEvidence) -> bool:
+    return _runs_nowhere(instance, evidence) and links.are_reserved(instance, evidence)
+
+
+def _runs_nowhere(instance: Instance, evidence: GuestEvidence) -> bool:
     return not (evidence.running_on or any(evidence.unheard_hosts(instance)))
+
+
+def _if_links_fail(
+    instance: Instance, attempts: list[Attempt], evidence: GuestEvidence, now: float
+) -> Actions:
+    """No host has had an order that it would be the end of."""
+    if not (instance.has_links and _runs_nowhere(instance, evidence)):
+        return []
+    attempt, failure = owner_of(attempts), links.refusal(evidence, instance.host)
+    since = max(attempt.ordered_at if attempt else instance.created_at, evidence.restart.at)
+    is_late = now - since > parse_duration(evidence.config.build_timeout)
+    if is_late and not (attempt and attempt.step):
+        failure = failure or links.holdup(evidence)
+    if failure is None:
+        return []
+    event, fault = _told(failure, now)
+    if attempt and failure.elsewhere:
+        return [event, *_retry(instance, replace(attempt, order="abandon"), fault, evidence)]
+    return [event, *fail(attempts, fault)]
 
 
 def refuse(instance: Instance, fault: Fault) -> Actions:
@@ -87,10 +113,8 @@ def follow_build(
 ) -> Actions:
     if progress.state == "cleaned":
         failure = progress.failure or _UNEXPLAINED
-        message = f"The build failed in {failure.step}: {failure.reason.rstrip('.')}."
-        fault = Fault(FaultCode.BUILD_FAILED, message, failure.detail, now)
-        actions = _steps_done(attempt, failure.step)
-        actions.append(AddEvent(failure.step, "error", failure.reason, failure.detail))
+        event, fault = _told(failure, now)
+        actions: Actions = [*_steps_done(attempt, failure.step), event]
         ended = replace(attempt, order=None)
         if not failure.elsewhere:
             return [*actions, SaveAttempt(ended), *fail([], fault)]
@@ -131,6 +155,12 @@ def _take_where_it_runs(instance: Instance, host_id: str, evidence: GuestEvidenc
         claim = Consumer(instance.id, instance.project, instance.user, rows, INSTANCE)
         actions.append(RecordClaim(claim))
     return [*actions, SetStatus("ACTIVE")]
+
+
+def _told(failure: Failure, now: float) -> tuple[AddEvent, Fault]:
+    message = f"The build failed in {failure.step}: {failure.reason.rstrip('.')}."
+    event = AddEvent(failure.step, "error", failure.reason, failure.detail)
+    return event, Fault(FaultCode.BUILD_FAILED, message, failure.detail, now)
 
 
 def _steps_done(attempt: Attempt, step: Step | None) -> Actions:

@@ -11,6 +11,7 @@ from moorage_reconciler.instances.lifecycle import (
     evacuation,
     hand_move,
     launch,
+    links,
     move,
     power,
 )
@@ -75,8 +76,20 @@ def reconcile(
         actions = _while_active(instance, evidence, now)
     else:
         actions = _after_error(instance, attempts, evidence)
-    retired = (each for each in attempts if each.is_ordered and not evidence.host(each.host))
-    return actions or [SaveAttempt(replace(each, order=None, task=None)) for each in retired]
+    return actions or _tidy_up(instance, attempts, evidence, now)
+
+
+def _tidy_up(
+    instance: Instance | None, attempts: list[Attempt], evidence: GuestEvidence, now: float
+) -> Actions:
+    """What holds in every state."""
+    if retired := [each for each in attempts if each.is_ordered and not evidence.host(each.host)]:
+        return [SaveAttempt(replace(each, order=None, task=None)) for each in retired]
+    if instance is None:
+        return []
+    return links.fail_refused_tasks(attempts, evidence) or links.follow(
+        instance, attempts, evidence, now
+    )
 
 
 def _hear(
@@ -125,7 +138,7 @@ def _while_deleting(
 ) -> Actions:
     if not instance.delete_ordered:
         return deletion.order_deletion(instance, attempts, evidence, now)
-    if deletion.why_deletion_waits(instance, attempts, evidence, now):
+    if evidence.links or deletion.why_deletion_waits(instance, attempts, evidence, now):
         return _follow_claim(instance, evidence)
     return [AddEvent("instance.delete.end"), RemoveInstance()]
 
@@ -175,8 +188,8 @@ def _follow_claim(instance: Instance, evidence: GuestEvidence) -> Actions:
         true = replace(true, name=domain.name)
     if instance.status == "ACTIVE":
         true = replace(true, size=_size(instance, claim, evidence))
-        # Its group and its volumes are its project's, so with those it stays there.
-        is_bound = instance.group or instance.attached_volumes
+        # Its group, its ports and its volumes are its project's, so with those it stays there.
+        is_bound = instance.group or instance.attached_volumes or instance.has_links
         if not is_bound and (instance.launcher == "adopted" or claim.project != NOBODY):
             true = replace(true, project=claim.project, user=claim.user)
     return [] if true == instance else [SaveInstance(true)]

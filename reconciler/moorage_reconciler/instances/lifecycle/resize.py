@@ -51,6 +51,8 @@ def ended(
         rows = claim.allocations  # A reshape or a client has rewritten it, so heal has to judge.
     instance = instance if outcome.error else resized(instance, wish.flavor, wish.after)
     instance = replace(instance, size=size_of(totals(rows)))
+    if not outcome.error:
+        attempts = [replace(each, ports=wish.ports) for each in attempts]
     return [
         *wishes.finish(instance, attempts, outcome),
         RecordClaim(replace(claim, allocations=rows)),

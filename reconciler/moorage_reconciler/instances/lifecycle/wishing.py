@@ -1,7 +1,7 @@
 """The next step of an instance's wish, by its kind."""
 
 from moorage_common.wire.builds import RESIZE, VOLUMES
-from moorage_reconciler.instances.lifecycle import power, resize, volumes, wishes
+from moorage_reconciler.instances.lifecycle import links, power, resize, volumes, wishes
 from moorage_reconciler.instances.lifecycle.actions import Actions, RecordClaim
 from moorage_reconciler.instances.lifecycle.evidence import GuestEvidence
 from moorage_reconciler.model.instance import Attempt, Instance
@@ -31,6 +31,9 @@ def follow_wish(
         case ResizeWish():
             return resize.while_resizing(instance, wish, attempts, evidence, now)
         case VolumeWish():
+            if wish.volume.id and (no := links.refusal(evidence, wish.host, wish.volume.id)):
+                refused = WishOutcome(wish.id, wish.action, now, no.reason, no.detail or None)
+                return wishes.finish(instance, attempts, refused)
             return wishes.order(attempts, volumes.task_for(wish), now)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -61,13 +61,20 @@ class Service:
     version: Version
     announced: bool = True
     """False if the service did not say which versions it has."""
+    token: str | None = field(default=None, repr=False)
+
+    def acting_as(self, token: str | None) -> "Service":
+        """With a caller's token. None is the session's own account."""
+        return replace(self, token=token)
 
     async def call(
         self, method: str, path: str, answer: type[T], body: Any = None, at: Version | None = None
     ) -> T:
         version = f"{self.catalog_type} {shown(at or self.version)}"
         headers = {} if self.version == _NO_VERSION else {"OpenStack-API-Version": version}
-        return await self.session.call(self.name, method, self.url + path, answer, headers, body)
+        return await self.session.call(
+            self.name, method, self.url + path, answer, headers, body, self.token
+        )
 
     async def get(self, path: str, key: str, kind: type[T]) -> T:
         """What the answer has under this key."""

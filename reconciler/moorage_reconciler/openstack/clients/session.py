@@ -42,6 +42,10 @@ class CloudRefused(CloudError):
         self.code = code
 
 
+class TokenRefused(CloudError):
+    """A service answered 401 to a caller's own token."""
+
+
 class Redirected(CloudError):
     """Only Keystone's redirections are followed, since the token would go along."""
 
@@ -176,8 +180,9 @@ class Session:
         answer: type[T],
         headers: Mapping[str, str],
         body: object = None,
+        token: str | None = None,
     ) -> T:
-        """With our token, and with a new one if that has been revoked or has run out."""
+        """With this token, or with ours and a new one if that has been revoked or has run out."""
 
         def send(credentials: Mapping[str, str]) -> T:
             response = self._http.request(
@@ -194,12 +199,14 @@ class Session:
 
         tries_left = _MOST_TOKENS_TRIED
         while True:
-            credentials = await self.sign_in()
+            credentials = {"X-Auth-Token": token} if token else await self.sign_in()
             tries_left -= 1
             try:
                 attempt = functools.partial(send, credentials)
                 return await self._try(service, url, attempt, repeatable=method == "GET")
             except CloudRefused as error:
+                if token and error.status == HTTPStatus.UNAUTHORIZED:
+                    raise TokenRefused(str(error)) from None
                 if error.status != HTTPStatus.UNAUTHORIZED or not tries_left:
                     raise
             if credentials is self._credentials:
@@ -291,6 +298,6 @@ def _explanation(response: Response) -> tuple[str, str | None]:
         inner: Any = next(iter(response.json().values()))
         inner = inner[0] if isinstance(inner, list) else inner
         text = inner.get("detail") or inner["message"]
-        return " ".join(text.split())[:500], inner.get("code")
+        return " ".join(text.split())[:500], inner.get("code") or inner.get("type")
     except (ValueError, LookupError, AttributeError, StopIteration, RecursionError):
         return response.reason, None

@@ -1,0 +1,1 @@
+"""Glance, Neutron and Cinder as the sources of a launch."""

@@ -1,0 +1,271 @@
+"""Outside steps: their order, and that nothing is left whichever of them is cut short."""
+
+import asyncio
+import itertools
+import time
+
+import pytest
+
+from moorage_common.wire.builds import AttachTask, Failure, ReceiveTask
+from moorage_reconciler.instances import linker
+from moorage_reconciler.instances.sources import StepFailed
+from moorage_reconciler.model.link import LINKS
+from tests.support.evacuating import EvacuatingSite
+from tests.support.launching import INSTANCES, TENANT
+from tests.support.outside import Outside
+
+pytestmark = pytest.mark.anyio
+
+BOTH = {"networks": ["outside-lan"], "volumes": ["outside-data"]}
+BROKEN = Failure("spawning", "it broke", "no memory", elsewhere=True)
+SMALLER = {"cpus": 4}
+"""So that h1 is tried first."""
+
+
+class LinkedSite(EvacuatingSite):
+    """With `kill_at`, it is killed there: before the first step, after it, and so on."""
+
+    def __init__(self, outside, kill_at=None, **launch):
+        super().__init__(**launch)
+        self.outside, self.was_killed, self._dying = outside, False, False
+        points = itertools.count()
+
+        async def point(*_):
+            if next(points) == kill_at:
+                self._dying = True
+                await asyncio.Event().wait()
+
+        outside.before = outside.after = point
+
+    @property
+    def links(self):
+        return list(self.parts.ledger.fleet.all(LINKS))
+
+    async def work_until(self, id, condition):
+        """And until no step is left."""
+        deadline = time.monotonic() + 60
+        while not condition(view := await self.show(id)) or any(e.step for e in self.links):
+            assert time.monotonic() < deadline, f"{view} {self.links}"
+            await asyncio.sleep(0.001)
+            if self._dying:
+                self._dying, self.was_killed = False, True
+                await self.restart()
+            await self.worker("restart_due").restart_due()
+            for name in sorted(self.hosts.keys() - self.dead):
+                self.clock.now += 0.01
+                await self.hosts[name].work(self.http)
+        return view
+
+    async def launched(self, **fields):
+        id = (await self.ask(**BOTH | fields)).raise_for_status().json()["id"]
+        return await self.work_until(id, lambda view: view["status"] != "BUILD")
+
+    async def moved(self, id):
+        (await self.migrate(id)).raise_for_status()
+        return await self.work_until(id, idle)
+
+    async def deleted(self, id):
+        await self.delete(id)
+        await self.work_until(id, lambda view: view is None)
+        assert (self.outside.kept, self.links, self.claims) == ({}, [], {})
+
+
+def idle(view):
+    return "action" not in view
+
+
+def refuse(outside, step, host=None, **how):
+    async def before(name, link, at):
+        if (name, at) == (step, host):
+            raise StepFailed("no", "the secret cause", **how)
+
+    outside.before = before
+
+
+@pytest.fixture
+def outside(monkeypatch):
+    monkeypatch.setattr(linker, "FIRST_RETRY_SECONDS", 0.001)
+    with (outside := Outside()).installed():
+        yield outside
+
+
+@pytest.fixture
+async def site(outside):
+    async with LinkedSite(outside) as site:
+        yield site
+
+
+async def test_a_host_is_told_what_the_services_said_for_it(site, outside):
+    id = (await site.ask(**BOTH)).json()["id"]
+    while not (orders := await site.hosts["h1"].orders(site.http)):
+        await asyncio.sleep(0.001)
+    view = await site.work_until(id, lambda view: view["status"] == "ACTIVE")
+    ((network,), (volume,)) = orders[0].guest.networks, orders[0].guest.volumes
+    assert (network.source, network.mac, volume.pool) == ("br-h1", view["macs"][0], "for-h1")
+    assert [each["id"] for each in view["ports"]] == [network.port]
+    await site.deleted(id)
+    assert [each for each in outside.steps if "volume" in each] == [
+        *("reserve volume", "connect volume h1", "activate volume h1", "release volume")
+    ]
+
+
+async def life(site):
+    """A retry, a move and a delete."""
+    await site.add_others(**SMALLER)
+    site.hosts["h1"].failure = BROKEN
+    id = (await site.launched())["id"]
+    assert site.outside.where() == [(["h2"], "h2")] * 2
+    assert (await site.moved(id))["host"] == "h1"
+    assert site.outside.where() == [(["h1"], "h1")] * 2
+    await site.deleted(id)
+
+
+STEPS_IN_A_LIFE = 2 * 9
+
+
+async def test_a_retry_and_a_move_take_the_links_along(site, outside):
+    await life(site)
+    assert len(outside.steps) == STEPS_IN_A_LIFE
+    assert [each.split()[0] for each in outside.steps if "network" in each] == [
+        *("reserve", "connect", "disconnect", "connect", "activate"),
+        *("connect", "activate", "disconnect", "release"),
+    ]
+
+
+@pytest.mark.parametrize("point", range(2 * STEPS_IN_A_LIFE))
+async def test_a_kill_before_or_after_any_step_changes_nothing(outside, point):
+    async with LinkedSite(outside, kill_at=point) as site:
+        await life(site)
+        assert site.was_killed
+
+
+@pytest.mark.parametrize("step", ["reserve", "connect"])
+async def test_a_delete_undoes_a_step_whose_answer_never_came(site, outside, step):
+    async def lose(name, *_):
+        if name == step:
+            raise StepFailed("no answer")
+
+    outside.after = lose
+    id = (await site.ask(**BOTH)).json()["id"]
+    await site.until(id, lambda view: "no answer" in view.get("note", "") and outside.kept)
+    await site.deleted(id)
+
+
+async def test_a_launch_waits_for_a_service_that_is_away_but_not_for_ever(site, outside):
+    refuse(outside, "reserve")
+    id = (await site.ask(networks=["outside-lan"])).json()["id"]
+    view = await site.until(id, lambda view: "note" in view)
+    assert view["note"] == "It waits for network outside-lan: no (the secret cause)."
+    assert (await site.show(id, TENANT))["note"] == "It waits for network outside-lan: no."
+    await site.wait(1850)
+    view = await site.work_until(id, lambda view: view["status"] == "ERROR")
+    assert view["fault"]["message"] == "The build failed in networking: network outside-lan: no."
+    assert site.links == []
+
+
+async def test_a_refusal_fails_the_launch_and_gives_back_the_rest(site, outside):
+    await site.add_others()
+
+    async def before(name, link, _):
+        if name == "connect" and link.volume:
+            raise StepFailed("no", refused=True)
+
+    outside.before = before
+    view = await site.launched()
+    assert "block_device_mapping: volume outside-data: no" in view["fault"]["message"]
+    assert (outside.kept, site.links, site.claims) == ({}, [], {})
+    assert not any(each.domains for each in site.hosts.values())
+
+
+async def test_a_host_that_cannot_be_connected_is_passed_over(site, outside):
+    await site.add_others(**SMALLER)
+    refuse(outside, "connect", "h1", refused=True, elsewhere=True)
+    view = await site.launched()
+    assert (view["host"], outside.where()) == ("h2", [(["h2"], "h2")] * 2)
+    assert "no" in [each["error"] and each["error"][-2:] for each in await site.events(view["id"])]
+    last = (await site.moved(view["id"]))["lastAction"]
+    assert (last["result"], outside.where()) == ("error", [(["h2"], "h2")] * 2)
+    assert not any(isinstance(each, ReceiveTask) for each in site.hosts["h1"].tasks.values())
+
+
+async def test_an_agent_gets_no_port_that_it_cannot_plug(site, outside):
+    outside.abilities = ("open-vswitch",)
+    view = await site.launched()
+    assert "h1 lacks the ability open-vswitch" in view["fault"]["detail"]
+    assert (outside.kept, site.hosts["h1"].domains) == ({}, {})
+
+
+async def test_a_launch_without_a_host_keeps_nothing(site, outside):
+    await site.flavor("huge", vcpus=999)
+    assert (await site.launched(flavor="huge"))["fault"]["code"] == "NO_VALID_HOST"
+    assert (outside.kept, site.links) == ({}, [])
+
+
+async def test_an_evacuation_takes_the_links_from_the_dead_host(site, outside):
+    id = (await site.launched(volumes=[]))["id"]
+    await site.add_others()
+    await site.kill("h1")
+    (await site.evacuate(fenced=True)).raise_for_status()
+    await site.work_until(id, lambda view: view["host"] == "h2")
+    assert outside.where() == [(["h2"], "h2")]
+    await site.deleted(id)
+
+
+async def test_nothing_is_given_back_while_the_guest_may_run(site, outside):
+    id = (await site.launched())["id"]
+    await site.kill("h1")
+    await site.delete(id)
+    await site.wait(4000)
+    assert outside.where() == [(["h1"], "h1")] * 2 and not any(e.step for e in site.links)
+    await site.revive("h1")
+    await site.deleted(id)
+
+
+async def test_a_restored_step_does_not_take_the_port_from_the_running_guest(site, outside):
+    await site.add_others(**SMALLER)
+    backup = {}
+
+    async def before(name, link, host):
+        if (name, host) == ("connect", "h1"):
+            backup.update({} if backup else site.store.records)
+            raise StepFailed("no", refused=True, elsewhere=True)
+
+    outside.before = before
+    id = (await site.launched(volumes=[]))["id"]
+    outside.before, outside.steps = Outside().before, []
+    await site.restart(backup)
+    await site.hosts["h1"].sync(site.http)
+    assert not await site.worker("hear_plugged").step(site.links[0].key)
+    await site.work_until(id, lambda view: view["status"] == "ACTIVE")
+    assert "connect network h1" not in outside.steps
+    assert outside.where() == [(["h2"], "h2")]
+
+
+async def test_a_volume_is_attached_and_detached(site, outside):
+    id = (await site.launched(networks=[], volumes=[]))["id"]
+
+    async def ask(action):
+        answer = await site.http.post(f"{INSTANCES}/{id}/{action}", json={"volume": "outside-a"})
+        answer.raise_for_status()
+        return await site.work_until(id, idle)
+
+    assert (await ask("attach"))["volumes"] == ["outside-a"]
+    (task,) = site.hosts["h1"].tasks.values()
+    assert isinstance(task, AttachTask) and task.volume.pool == "for-h1"
+    assert outside.where() == [(["h1"], "h1")]
+    assert (await site.ask(volumes=["outside-a"])).json()["code"] == "VOLUME_IN_USE"
+    assert ((await ask("detach"))["volumes"], outside.kept) == ([], {})
+    refuse(outside, "connect", "h1", refused=True)
+    view = await ask("attach")
+    assert (view["lastAction"]["message"], outside.kept) == ("volume outside-a: no", {})
+
+
+async def test_an_instance_with_links_stays_in_its_project(site):
+    id = (await site.launched())["id"]
+    answer = await site.http.put(f"/v1/instances/{id}/owner", json={"project": "other"})
+    assert (answer.status_code, answer.json()["code"]) == (409, "HAS_LINKS")
+
+
+async def test_an_external_launcher_gets_no_links(site):
+    answer = await site.ask(**BOTH, launcher="external")
+    assert [each["field"] for each in answer.json()["fields"]] == ["launcher"]
