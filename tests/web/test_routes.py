@@ -7,6 +7,7 @@ import pytest
 from moorage_reconciler.api.v1.heal import HealRoutes
 from tests.support.agents import domain, host_tree
 from tests.support.fleets import open_site
+from tests.support.ledgers import uuid_of
 
 pytestmark = pytest.mark.anyio
 
@@ -66,3 +67,51 @@ async def test_a_look_at_drift_writes_nothing_and_does_not_wait_for_a_run():
         (finding,) = answer.json()["findings"]
         assert (finding["kind"], finding["outcome"]) == ("missing", "planned")
         assert site.held("vm") == {}
+
+
+async def test_a_heal_makes_only_the_repairs_that_were_previewed_and_so_does_an_undo():
+    async def outcomes(path, **body):
+        report = (await site.http.post(path, json=body)).raise_for_status().json()
+        return report, {each["consumer"]: each["outcome"] for each in report["findings"]}
+
+    async with open_site() as site:
+        agent = await site.join("h1")
+        await site.report(agent.start(domain("same")).start(domain("grows", vcpus=1)))
+        preview, _ = await outcomes("/v1/heal")
+        await site.report(agent.start(domain("grows", vcpus=2)).start(domain("new")))
+        repairs = [each["repair"] for each in preview["findings"]]
+        _, done = await outcomes("/v1/heal", apply=True, repairs=repairs)
+        refused = {uuid_of("grows"): "refused", uuid_of("new"): "refused"}
+        assert done == {uuid_of("same"): "done", **refused}
+        assert site.held("same") and not site.held("grows") and not site.held("new")
+
+        run, _ = await outcomes("/v1/heal", apply=True)
+        undo = f"/v1/heal/runs/{run['run']}/undo"
+        repairs = {
+            each["consumer"]: each["repair"] for each in (await outcomes(undo))[0]["findings"]
+        }
+        _, done = await outcomes(undo, apply=True, repairs=[repairs[uuid_of("new")]])
+        assert done == refused | {uuid_of("new"): "done"}
+        assert site.held("grows") and not site.held("new")
+
+
+async def test_the_journal_names_guests_and_racks():
+    async with open_site() as site:
+        agent = await site.join("h1", host_tree(rack="r1"))
+        await site.report(agent.start(domain("vm")))
+        await site.http.post("/v1/heal", json={"apply": True})
+        await site.http.patch("/v1/hosts/h1", json={"zone": "z"})
+        moved, adopted = (await site.http.get("/v1/journal?host=%20H1%20")).json()["entries"]
+    assert adopted["guests"] == {uuid_of("vm"): "vm"}
+    assert sorted(moved["aggregates"].values()) == ["rack r1", "zone z"]
+
+
+async def test_a_tree_without_an_agent_says_who_holds_it():
+    async with open_site() as site:
+        made = (await site.http.post("/resource_providers", json={"name": "nova-1"})).json()
+        path = f"/resource_providers/{site.provider('nova-1').uuid}/inventories"
+        body = {"resource_provider_generation": made["generation"]}
+        await site.http.put(path, json=body | {"inventories": {"VCPU": {"total": 8}}})
+        await site.claim("vm", {"nova-1": {"VCPU": 2}})
+        (tree,) = (await site.http.get("/v1/trees?host=nova-1")).json()["trees"]
+    assert [each["allocations"] for each in tree["guests"]] == [{"nova-1": {"VCPU": 2}}]

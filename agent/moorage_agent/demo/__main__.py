@@ -16,6 +16,7 @@ from typing import Literal
 from moorage_agent.demo.agents import SimulatedAgent, has_libvirt
 from moorage_agent.demo.fleet import hosts
 from moorage_common.command import run_command
+from moorage_common.errors import MoorageError
 from moorage_common.logs import configure_logging
 
 _INTERVAL_SECONDS = 10.0
@@ -33,8 +34,13 @@ def simulate(url: str, directory: Path) -> None:
         ]
         while True:
             cause = _next(causes)
-            for agent in agents:
-                agent.report()
+            try:
+                for agent in agents:
+                    agent.report()
+            except MoorageError:
+                if cause == "asked":
+                    raise
+                continue  # As real agents do, they outlive a reconciler that is stopped or busy.
             if cause == "asked":
                 print("libvirt" if has_libvirt() else "files", flush=True)
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from moorage_common.wire.base import Count, Input, Name, Wire
 
@@ -18,6 +18,10 @@ Standing = Literal["ok", "drift", "incomplete"]
 
 EXIT_STATUS: dict[Standing, int] = {"ok": 0, "drift": 3, "incomplete": 4}
 
+MOST_NAMED_REPAIRS = 50_000
+Repairs = Annotated[tuple[Name, ...], Meta(max_length=MOST_NAMED_REPAIRS)] | UnsetType
+"""Make only these, each named by a preview's `repair`. One that has changed since is not made."""
+
 
 class HealRequest(Input, frozen=True):
     apply: bool = False
@@ -27,10 +31,12 @@ class HealRequest(Input, frozen=True):
     consumer: Name | None = None
     kinds: tuple[Name, ...] = ()
     """Only findings of these kinds, and gaps in the evidence. Empty means all."""
+    repairs: Repairs = UNSET
 
 
 class UndoRequest(Input, frozen=True):
     apply: bool = False
+    repairs: Repairs = UNSET
 
 
 class RowChange(Wire, frozen=True):
@@ -55,6 +61,8 @@ class ReportedFinding(Wire, frozen=True):
     id: str | None = None
     """Of one that can be accepted. It is the same for as long as the finding is."""
     accepted: bool = False
+    repair: str | None = None
+    """Stands for exactly these changes to this claim."""
 
 
 class HealReport(Wire, frozen=True):

@@ -28,6 +28,10 @@ class HistoryEntry(Wire, frozen=True):
     why: str
     hosts: tuple[str, ...]
     plan: PlanView
+    guests: dict[str, str | None] = {}
+    """Whom it is about: by UUID, the name if the guest is still known."""
+    aggregates: dict[str, str] = {}
+    """By UUID, what those in the plan stand for, such as `rack r1`, if a host is still there."""
 
 
 class History(Wire, frozen=True):

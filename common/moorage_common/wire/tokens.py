@@ -51,3 +51,5 @@ class Identity(Wire, frozen=True):
     principal: str
     project: str | None
     admin: bool
+    actions: tuple[str, ...] = ()
+    """Those that its policy allows on anything."""

@@ -1,13 +1,13 @@
-"""The metric of `plan losses`. It is worked out in the background, and only if it is scraped."""
+"""`plan losses` in the background, for as long as monitoring or the web page asks for it."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from moorage_common.wire.move_plans import LossesQuestion
+from moorage_common.wire.move_plans import Loss, LossesQuestion
 from moorage_reconciler.advice.planner import MovePlanner
+from moorage_reconciler.advice.watch import Watch
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.metrics import Metric
 from moorage_reconciler.model.fleet import Steps
@@ -15,7 +15,6 @@ from moorage_reconciler.model.fleet import Steps
 T = TypeVar("T")
 
 _PAUSE_SECONDS = 30.0
-_SCRAPE_WAITS_SECONDS = 0.5
 _SHARE_OF_A_CORE = 0.02
 _SLICE_SECONDS = 0.002
 _SECONDS_AT_FULL_SPEED = 0.25
@@ -37,42 +36,23 @@ async def run_slowly(steps: Steps[T], give_way: Callable[[], Awaitable[None]]) -
         await give_way()
 
 
-class LossWatch:
-    def __init__(self, ledger: Ledger, planner: MovePlanner) -> None:
-        self._ledger, self._planner = ledger, planner
-        self._wanted, self._done = asyncio.Event(), asyncio.Event()
-        self._due_at = 0.0
-        self._found: tuple[float, dict[str, float]] | None = None
+def watch_losses(ledger: Ledger, planner: MovePlanner) -> Watch[list[Loss]]:
+    """The hosts and racks whose guests would not all fit elsewhere."""
 
-    async def work(self) -> None:
-        while True:
-            await self._wanted.wait()
-            began = self._ledger.clock()
-            try:
-                steps = self._planner.losses(self._ledger.fleet, LossesQuestion())
-                plan = await run_slowly(steps, self._ledger.pause)
-            finally:
-                self._due_at = self._ledger.clock() + _PAUSE_SECONDS
-                self._wanted.clear()
-            counts = {"host": 0.0, "rack": 0.0}
-            for loss in plan.losses:
-                counts[loss.level] += not loss.fits
-            self._found = began, counts
-            self._done.set()
+    async def find() -> list[Loss]:
+        plan = await run_slowly(planner.losses(ledger.fleet, LossesQuestion()), ledger.pause)
+        return [each for each in plan.losses if not each.fits]
 
-    async def metrics(self) -> Iterable[Metric]:
-        """A small fleet's figures are fresh at once. Until the first are known, there are none."""
-        if self._ledger.clock() >= self._due_at and not self._wanted.is_set():
-            self._done.clear()
-            self._wanted.set()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_SCRAPE_WAITS_SECONDS):
-                    await self._done.wait()
-        if self._found is None:
-            return []
-        at, counts = self._found
-        told = "Hosts and racks whose guests would not all fit elsewhere."
-        return [
-            Metric("losses_uncovered", told, counts, "level"),
-            Metric("losses_age_seconds", "Since that was worked out.", self._ledger.clock() - at),
-        ]
+    return Watch(ledger.clock, find, lambda _: _PAUSE_SECONDS)
+
+
+async def loss_metrics(watch: Watch[list[Loss]]) -> Iterable[Metric]:
+    if (latest := await watch.latest()) is None:
+        return []
+    losses, age = latest
+    counts = {level: sum(each.level == level for each in losses) for level in ("host", "rack")}
+    told = "Hosts and racks whose guests would not all fit elsewhere."
+    return [
+        Metric("losses_uncovered", told, counts, "level"),
+        Metric("losses_age_seconds", "Since that was worked out.", age),
+    ]

@@ -12,7 +12,8 @@ from moorage_common.local import default_state_dir
 from moorage_common.wire.heal import HealReport
 from moorage_reconciler.access.auth import Authenticator, Standby
 from moorage_reconciler.access.rate_limits import RateLimited
-from moorage_reconciler.advice.loss_watch import LossWatch
+from moorage_reconciler.advice.attention import AttentionService
+from moorage_reconciler.advice.loss_watch import loss_metrics, watch_losses
 from moorage_reconciler.advice.planner import MovePlanner
 from moorage_reconciler.advice.service import Explainer
 from moorage_reconciler.api.dispatch import Dispatcher
@@ -52,13 +53,12 @@ def build(parts: Parts, authenticator: Authenticator) -> Dispatcher:
         TokenRoutes(ledger),
         EnrolmentRoutes(ledger),
         ExplainRoutes(ledger, Explainer(query_from, parts.evidence, ledger.clock)),
-        OverviewRoutes(ledger, parts.evidence),
     ]
     parts.metrics.append(functools.partial(ledger_metrics, ledger))
     _add_hosts(parts)
-    _add_heal(parts)
+    healer = _add_heal(parts)
     add_launch(parts)
-    _add_plans(parts)
+    _add_advice(parts, healer)
     _add_cloud(parts)
     if parts.placement_conf and parts.placement_conf.policy:
         parts.workers.append(parts.placement_conf.policy.follow)
@@ -81,7 +81,7 @@ def _add_hosts(parts: Parts) -> None:
     parts.metrics.append(reader.metrics)
 
 
-def _add_heal(parts: Parts) -> None:
+def _add_heal(parts: Parts) -> Healer:
     ledger = parts.ledger
     journal = Journal(ledger, parts.evidence)
     healer = Healer(ledger, parts.evidence, lambda: parts.config.heal, Runs(ledger))
@@ -98,6 +98,7 @@ def _add_heal(parts: Parts) -> None:
             _log_heal(await healer.heal_unattended())
 
     parts.jobs.append(Job("heal", lambda: parse_duration(parts.config.heal.interval), heal))
+    return healer
 
 
 def _log_heal(report: HealReport) -> None:
@@ -114,12 +115,14 @@ def _log_heal(report: HealReport) -> None:
         )
 
 
-def _add_plans(parts: Parts) -> None:
+def _add_advice(parts: Parts, healer: Healer) -> None:
     planner = MovePlanner(query_from, parts.evidence, parts.ledger.clock)
-    watch = LossWatch(parts.ledger, planner)
+    losses = watch_losses(parts.ledger, planner)
+    attention = AttentionService(parts.ledger, parts.evidence, healer.preview, losses)
     parts.routes.append(PlanRoutes(parts.ledger, planner))
-    parts.workers.append(watch.work)
-    parts.metrics.append(watch.metrics)
+    parts.routes.append(OverviewRoutes(parts.ledger, parts.evidence, attention))
+    parts.workers += [losses.work, *attention.workers]
+    parts.metrics.append(functools.partial(loss_metrics, losses))
 
 
 def _add_cloud(parts: Parts) -> None:

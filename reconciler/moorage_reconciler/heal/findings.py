@@ -44,6 +44,15 @@ class Finding(Struct, frozen=True, gc=False):
         reason = f"{self.reason}; kept because {why}"
         return replace(self, action="keep", plan=Plan(), reason=reason, outcome="left")
 
+    @property
+    def repair_id(self) -> str | None:
+        """The same for as long as the repair makes the same changes."""
+        edits = [
+            (each.uuid, [side and sorted(side.allocations) for side in (each.before, each.after)])
+            for each in self.plan.consumers
+        ]
+        return hashlib.sha256(msgspec.json.encode(edits)).hexdigest()[:16] if edits else None
+
     def done(self) -> "Finding":
         return replace(self, outcome="done", standing="ok")
 

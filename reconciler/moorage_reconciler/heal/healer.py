@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 
 import structlog
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from moorage_common.typed import as_id
 from moorage_common.validation import did_you_mean
-from moorage_common.wire.heal import HealReport, HealRequest, UndoRequest
+from moorage_common.wire.heal import HealReport, HealRequest, Repairs, UndoRequest
 from moorage_reconciler.heal.config import HealConfig
 from moorage_reconciler.heal.findings import Finding, kinds_meant
 from moorage_reconciler.heal.journal import Journal
@@ -54,7 +55,7 @@ class Healer:
         self._looks = Runs(ledger)
         self.metrics = HealMetrics()
         self._memory = ClaimHistory(ledger.clock())
-        ledger.fleet.watch(self._note_releases)
+        ledger.watch(self._note_releases)
         evidence.watchers.append(self._note_stops)
 
     async def heal(self, request: HealRequest, who: str) -> HealReport:
@@ -87,7 +88,8 @@ class Healer:
             groups = await self.runs.think(plan_undo(entries, consumer, provider))
             findings = [finding for group in groups for finding in group]
             if request.apply:
-                restore = functools.partial(_restore, run=run, undone=undone, who=who)
+                named = _named(request.repairs)
+                restore = functools.partial(_restore, run=run, undone=undone, who=who, named=named)
                 restored = await self.runs.write(run, [g for g in groups if g[0].plan], restore)
                 findings = restored + [finding for finding in findings if not finding.plan]
             notes = after_undo(findings, f"moorage holds lift --run {undone}")
@@ -122,7 +124,7 @@ class Healer:
             findings = plan.findings
             if request.apply:
                 if any(finding.plan for finding in findings):
-                    findings = await self._repair(plan, run, who)
+                    findings = await self._repair(plan, run, who, _named(request.repairs))
                     fleet = ledger.fleet.snapshot()
                 if request.grace_seconds is None and policy.covers_fleet:
                     await self._note_suspects(plan)
@@ -142,10 +144,14 @@ class Healer:
                 )
             )
 
-    async def _repair(self, plan: HealPlan, run: str, who: str) -> list[Finding]:
+    async def _repair(
+        self, plan: HealPlan, run: str, who: str, named: Collection[str] | None
+    ) -> list[Finding]:
         def write(group: Sequence[Finding], draft: Draft) -> list[Finding]:
             now = replace(plan.context, fleet=draft, evidence=self._evidence, now=draft.now)
-            return [self._write(draft, rechecked(each, now), run, who) for each in group]
+            current = [rechecked(each, now) for each in group]
+            _check_previewed(current, named)
+            return [self._write(draft, each, run, who) for each in current]
 
         written = await self.runs.write(run, [[each] for each in plan.findings if each.plan], write)
         # A run is kept whole, however large, so that it can be undone.
@@ -222,9 +228,25 @@ def rechecked(planned: Finding, now: HealContext) -> Finding:
     return current
 
 
+def _named(repairs: Repairs) -> Collection[str] | None:
+    return None if repairs is UNSET else frozenset(repairs)
+
+
+def _check_previewed(group: Sequence[Finding], named: Collection[str] | None) -> None:
+    if named is not None and any(each.repair_id not in named for each in group):
+        raise Stale("the preview did not have this repair")
+
+
 def _restore(
-    group: Sequence[Finding], draft: Draft, *, run: str, undone: str, who: str
+    group: Sequence[Finding],
+    draft: Draft,
+    *,
+    run: str,
+    undone: str,
+    who: str,
+    named: Collection[str] | None,
 ) -> list[Finding]:
+    _check_previewed(group, named)
     if why := why_no_room(group, functools.partial(_opened, draft)):
         raise Conflict(why)
     # Room is checked above. The unit limits are not: an adopted amount never had to meet them.

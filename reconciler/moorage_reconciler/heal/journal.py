@@ -7,6 +7,7 @@ from moorage_common.typed import as_id, as_uuid
 from moorage_common.validation import did_you_mean
 from moorage_common.wire.heal import HoldList, LiftHolds, ShownHold
 from moorage_common.wire.journal import History, HistoryEntry, HistoryQuery
+from moorage_reconciler.hosts.guests import guest_name
 from moorage_reconciler.hosts.plan_view import view_plan
 from moorage_reconciler.ledger import bulk
 from moorage_reconciler.ledger.ledger import Ledger
@@ -15,7 +16,7 @@ from moorage_reconciler.model.errors import Invalid, NotFound
 from moorage_reconciler.model.evidence import Evidence
 from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.healing import HOLDS, Hold
-from moorage_reconciler.model.host import HOSTS_BY_ROOT
+from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT, aggregate_names
 from moorage_reconciler.model.instance import INSTANCES
 from moorage_reconciler.model.journal import JOURNAL, JournalEntry
 from moorage_reconciler.model.lookup import guest_uuid, host_names, lookup_host, lookup_provider
@@ -35,9 +36,11 @@ class Journal:
         found = await self._ledger.read_log(
             JOURNAL, await self._subjects(query), query.limit + 1, query.before
         )
-        entries = []
+        entries, places = [], dict[str, str]()
+        if any(entry.plan.providers for _, entry in found):
+            places = await self._ledger.run(aggregate_names(list(self._ledger.fleet.all(HOSTS))))
         for number, entry in found[: query.limit]:
-            entries.append(self._shown(number, entry))
+            entries.append(self._shown(number, entry, places))
             await self._ledger.pause()
         return History(tuple(entries), entries[-1].number if len(found) > query.limit else None)
 
@@ -119,7 +122,12 @@ class Journal:
     async def _mentions(self, kind: str, value: str) -> bool:
         return bool(await self._ledger.read_log(JOURNAL, [f"{kind}:{value}"], 1))
 
-    def _shown(self, number: int, entry: JournalEntry) -> HistoryEntry:
+    def _shown(self, number: int, entry: JournalEntry, places: dict[str, str]) -> HistoryEntry:
+        fleet = self._ledger.fleet
+        guests = filter(None, [entry.guest, *(each.uuid for each in entry.plan.consumers)])
+        sides = (
+            side for each in entry.plan.providers for side in (each.before, each.after) if side
+        )
         return HistoryEntry(
             number,
             _timestamp(entry.at),
@@ -128,7 +136,9 @@ class Journal:
             entry.who,
             entry.why,
             tuple(entry.hosts.values()),
-            view_plan(entry.plan, self._ledger.fleet),
+            view_plan(entry.plan, fleet),
+            {uuid: guest_name(fleet, self._evidence, uuid) for uuid in guests},
+            {uuid: places[uuid] for side in sides for uuid in side.aggregates if uuid in places},
         )
 
 

@@ -43,6 +43,7 @@ def _reported(finding: Finding, provider: ProviderLookup) -> ReportedFinding:
         changes=row_changes(finding.plan, provider) if finding.plan else (),
         id=finding.id,
         accepted=finding.accepted,
+        repair=finding.repair_id,
     )
 
 

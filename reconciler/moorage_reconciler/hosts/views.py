@@ -109,7 +109,7 @@ class TreeReader:
             tree.root.name,
             self._host(host) if host else None,
             tuple(_provider(tree, each, host) for each in by_name.subtree(tree.root.uuid)),
-            tuple(_guests(fleet, tree, seen or HostEvidence())) if host else (),
+            tuple(_guests(fleet, tree, seen or HostEvidence())),
             _clashes(fleet, fleet.find(CLASHES_BY_HOLDER, tree.root.uuid)),
         )
 

@@ -1,13 +1,14 @@
 """Hosts: the provider trees that an agent manages."""
 
 import uuid
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from moorage_common.wire.tree import HostTree, Topology, WantedInventory, WantedProvider
 from moorage_reconciler.model.evacuation import Fencing
+from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.provider import Inventory, Provider, shared
 from moorage_reconciler.model.table import Index, Record, Table
 
@@ -157,6 +158,21 @@ def pool_uuid(name: str) -> str:
 def aggregate_uuid(level: str, name: str) -> str:
     """The aggregate that mirrors a rack, zone, power feed or pool."""
     return derived_uuid("aggregate", level, name)
+
+
+def aggregate_names(hosts: Iterable[Host]) -> Steps[dict[str, str]]:
+    """By UUID, what each of their aggregates mirrors, such as `rack r1`."""
+    places: set[tuple[str, str | None]] = set()
+    for host in hosts:
+        places.update((level, getattr(host.topology, level)) for level in TOPOLOGY_LEVELS)
+        places.add(("pool", host.tree.shared_pool.name if host.tree.shared_pool else None))
+        yield
+    names = {}
+    for level, name in places:
+        if name:
+            names[aggregate_uuid(level, name)] = f"{level} {name}"
+        yield
+    return names
 
 
 def _compact_provider(wanted: WantedProvider) -> WantedProvider:

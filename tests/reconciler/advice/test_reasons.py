@@ -153,3 +153,22 @@ def test_capacity_says_what_runs_out_and_what_is_stranded(query, fits, first_out
 def test_a_fleet_of_one_full_host_is_said_in_the_singular():
     answer = finish(EXPLAINER.capacity(two_nodes(), CapacityQuestion("resources=VCPU:11")))
     assert answer.verdict == "No more fit, on the only host."
+
+
+@pytest.mark.parametrize(
+    ("query", "advice"),
+    [
+        ("resources=VCPU:512", "ask for 64 VCPU instead of 512, as 2 groups of 32"),
+        ("resources=VCPU:65,MEMORY_MB:1024", "ask for 64 VCPU instead of 65, as 2 groups of 32"),
+        ("resources=VCPU:64", "split it into 2 groups of 32 VCPU"),
+        ("resources=PGPU:2", "ask for PGPU:1 in each of 2 groups"),
+        ("resources=VCPU:4,PGPU:5", "ask for 2 PGPU instead of 5, as 2 groups of 1"),
+    ],
+)
+def test_the_first_advice_is_the_most_that_would_fit_split_if_need_be(query, advice):
+    root = provider("h1")
+    nodes = [provider(f"h1-numa{n}", root, VCPU=32, MEMORY_MB=4096) for n in range(2)]
+    fleet = fleet_of([root, *nodes, *(provider(f"{e.name}-gpu", e, PGPU=1) for e in nodes)])
+    first = explained(fleet, query).suggestions[0]
+    assert first.text.startswith(advice)
+    assert explained(fleet, first.query).fits

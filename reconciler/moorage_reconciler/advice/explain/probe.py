@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from moorage_reconciler.model.evidence import HostEvidence
-from moorage_reconciler.model.fleet import Fleet, FleetView, Steps
-from moorage_reconciler.model.host import HOSTS, TOPOLOGY_LEVELS, aggregate_uuid
+from moorage_reconciler.model.fleet import Fleet, FleetView, Steps, finish
+from moorage_reconciler.model.host import HOSTS, aggregate_names
 from moorage_reconciler.model.provider import PROVIDERS, Provider, Tree
 from moorage_reconciler.scheduling.filters import is_disabled, why_stale
 from moorage_reconciler.search.bits import Bits, union
@@ -90,9 +90,7 @@ class Probe:
 
     @cached_property
     def _aggregates(self) -> dict[str, str]:
-        topologies = {host.topology for host in self.hosts.values()}
-        places = {(level, getattr(each, level)) for each in topologies for level in TOPOLOGY_LEVELS}
-        return {aggregate_uuid(level, name): f"{level} {name}" for level, name in places if name}
+        return finish(aggregate_names(self.hosts.values()))
 
 
 def probe_of(

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,7 +11,13 @@ from moorage_common.wire.explain import Explanation, Suggestion
 from moorage_reconciler.advice.explain.checks import Checks, FailedCheck, unlike
 from moorage_reconciler.advice.explain.funnel import Funnel, distance
 from moorage_reconciler.advice.explain.probe import EVERYWHERE, Probe
-from moorage_reconciler.advice.explain.query_edits import knobs_of, rewordings, turned
+from moorage_reconciler.advice.explain.query_edits import (
+    Spread,
+    knobs_of,
+    rewordings,
+    spreads,
+    turned,
+)
 from moorage_reconciler.advice.explain.repair import Repair, Turns, one_turn, several_turns
 from moorage_reconciler.advice.explain.spelling import Typo, corrected, typos_in
 from moorage_reconciler.advice.explain.words import passed_over, query_string
@@ -21,7 +27,7 @@ from moorage_reconciler.scheduling.reasons import HOPELESS, RANK, Refusal
 from moorage_reconciler.scheduling.words import listed
 from moorage_reconciler.search.bits import Bits, ascending, members, union
 from moorage_reconciler.search.budget import TooMuchWork
-from moorage_reconciler.search.query import Query
+from moorage_reconciler.search.query import Query, RequestGroup
 from moorage_reconciler.search.requirements import Requirements
 from moorage_reconciler.search.rules import has_traits
 from moorage_reconciler.search.solve import first_solution, solve
@@ -145,13 +151,46 @@ def _suggest_edits(probe: Probe, query: Query, nearest: list[int], funnel: Funne
         if repair and (changed := turned(query, repair.turns)):
             yield from suggest(listed(repair.words), changed, repair.cost)
 
+    reworded = False
     for words, changed in rewordings(query):
-        if (yield from suggest(words, changed, 0.1)):
+        if reworded := (yield from suggest(words, changed, 0.1)):
             break
     distinct = unlike(query.groups, apart=frozenset().union(*query.same_subtree))
-    for key, knob in knobs_of(probe, query, sorted(distinct, key=query.groups.index)).items():
-        yield from offer((yield from one_turn(key, knob, partial(fits, EVERYWHERE))))
+    groups, unsplit = sorted(distinct, key=query.groups.index), dict[Hashable, int]()
+    for key, knob in knobs_of(probe, query, groups).items():
+        yield from offer(repair := (yield from one_turn(key, knob, partial(fits, EVERYWHERE))))
+        unsplit |= repair.turns if repair else {}
+    for found in () if reworded else (yield from _most_if_spread(probe, query, groups, unsplit)):
+        yield from suggest(*found)
     if not any(each.query for _, each in funnel.suggestions):
         knobs = knobs_of(probe, query, query.groups)
         for slot in nearest[:_HOSTS_REPAIRED]:
             yield from offer((yield from several_turns(knobs, partial(fits, 1 << slot))))
+
+
+def _most_if_spread(
+    probe: Probe, query: Query, groups: Sequence[RequestGroup], unsplit: Turns
+) -> Steps[list[tuple[str, Query, float]]]:
+    """For each class of which less would fit, the most that does in parts, if that is more."""
+
+    def fits(spread: Spread, each: int) -> Steps[bool]:
+        changed = spread.query(each)
+        return changed is not None and bool((yield from probe.fitting(changed, one=True)))
+
+    most: dict[Hashable, int] = {}
+    best: dict[Hashable, tuple[str, Query, float]] = {}
+    for group, spread in ((g, each) for g in groups for each in spreads(query, g)):
+        if not (whole := unsplit.get(key := ("resources", group.suffix, spread.name))):
+            continue
+        low, high = most.get(key, whole) // spread.parts + 1, min(spread.most_each, whole)
+        if low > high or not (yield from fits(spread, low)):
+            continue
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (middle, high) if (yield from fits(spread, middle)) else (low, middle - 1)
+        if changed := spread.query(low):
+            most[key] = total = low * spread.parts
+            words = f"ask for {total} {spread.name} instead of {spread.asked}"
+            words += f", as {spread.parts} groups of {low}"
+            best[key] = words, changed, 1 - total / spread.asked
+    return list(best.values())

@@ -1,6 +1,8 @@
 """The changes that can be made to a candidates query."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -91,6 +93,40 @@ def rewordings(query: Query) -> Iterator[tuple[str, Query]]:
             for ways in _SPLITS:
                 yield from _split(query, group, ways)
             yield from _device_by_device(query, group)
+
+
+class Spread(NamedTuple):
+    """Less of one class, in equal parts from several providers."""
+
+    name: str
+    asked: int
+    parts: int
+    most_each: int
+    query: Callable[[int], Query | None]
+    """Given the amount of a part."""
+
+
+def spreads(query: Query, group: RequestGroup) -> Iterator[Spread]:
+    """For each class, with the fewest parts first."""
+
+    def less(name: str, parts: int, each: int) -> Query | None:
+        smaller = replace(group, resources=group.resources | {name: parts * each})
+        less = replace(query, groups=tuple(smaller if e is group else e for e in query.groups))
+        ways = (
+            _split(less, smaller, parts) if is_compute(name) else _device_by_device(less, smaller)
+        )
+        return next((changed for _, changed in ways), None)
+
+    if any(group.suffix in tied for tied in query.same_subtree):
+        return
+    for name, asked in group.resources.items():
+        if is_compute(name):
+            ways = [(parts, (asked - 1) // parts) for parts in _SPLITS]
+        else:
+            counts = range(2, min(asked, _MOST_DEVICES + 1)) if is_device_class(name) else ()
+            ways = [(parts, 1) for parts in counts]
+        for parts, most in ways:
+            yield Spread(name, asked, parts, most, partial(less, name, parts))
 
 
 def _traits_on_root(query: Query, group: RequestGroup) -> Iterator[tuple[str, Query]]:

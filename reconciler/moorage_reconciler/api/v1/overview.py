@@ -1,6 +1,8 @@
-"""`/v1/overview` and `/v1/placement-groups`."""
+"""`/v1/overview`, `/v1/attention` and `/v1/placement-groups`."""
 
+from moorage_common.wire.attention import Attention, AttentionQuery
 from moorage_common.wire.overview import AllGroups, GroupsQuery, Overview, OverviewQuery
+from moorage_reconciler.advice.attention import AttentionService
 from moorage_reconciler.advice.overview import all_groups, overview
 from moorage_reconciler.api.v1.routing import Routes, get
 from moorage_reconciler.ledger.ledger import Ledger
@@ -10,6 +12,12 @@ from moorage_reconciler.model.evidence import Evidence
 class OverviewRoutes(Routes):
     ledger: Ledger
     evidence: Evidence
+    attention: AttentionService
+
+    @get("/attention")
+    async def get_attention(self, query: AttentionQuery) -> Attention:
+        """Say what needs an operator, in the fleet, on one host or about one guest."""
+        return await self.attention.attention(query)
 
     @get("/overview")
     async def get_overview(self, query: OverviewQuery) -> Overview:

@@ -12,6 +12,7 @@ from moorage_reconciler.access.tokens import create_token, revoke_token
 from moorage_reconciler.api.v1.routing import Access, Routes, anyone, delete, get, post
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Forbidden
+from moorage_reconciler.model.policy import Action, allows_some
 from moorage_reconciler.model.token import HOST_ROLE, JOIN_ROLE, TOKENS, Caller, Token
 
 log = structlog.get_logger()
@@ -36,8 +37,9 @@ class TokenRoutes(Routes):
 
     @get("/whoami", anyone)
     async def whoami(self, caller: Caller) -> wire.Identity:
-        """Show whose token this is."""
-        return wire.Identity(caller.principal, caller.project, caller.is_admin)
+        """Show whose token this is, and what it may do."""
+        actions = tuple(each for each in Action if allows_some(caller.statements, each))
+        return wire.Identity(caller.principal, caller.project, caller.is_admin, actions)
 
     @get("/tokens")
     async def list_tokens(self) -> wire.TokenList:
