@@ -1,209 +1,266 @@
-"""10,000 agents on one reconciler: `python -m benchmarks.fleet`.
+"""A fleet of simulated agents on one reconciler: `python -m benchmarks.fleet`.
 
-Each simulated agent enrols, keeps a connection of its own, and speaks the real sync protocol with
-the real agent's timing and backoff. All of it is on loopback, and every phase is bounded in time.
+The hosts enrol and their guests are claimed through the API. With `--seeded` the reconciler starts
+on a database that has them already, and that start stands for the restart. All is on loopback.
 """
 
 import argparse
 import asyncio
 import contextlib
-import functools
-import random
+import gc
 import re
-import resource
+import statistics
 import sys
 import tempfile
+import threading
 import time
-from collections import Counter
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 
-import msgspec
+import httpx
 import psutil
 import uvloop
 
-from benchmarks.placement.client import Connection, fan_out, http_request
+from benchmarks.agents import GUESTS, INTERVAL, Agent, Agents, raise_file_limit, request_as, target
+from benchmarks.large_fleet import LargeServer, copy_seeded
+from benchmarks.placement.client import Connection, fan_out
 from benchmarks.placement.errors import require
 from benchmarks.placement.loading import claim_body
-from moorage_agent.sync import Backoff, asked_delay
-from moorage_common.errors import ApiError
-from moorage_common.wire.base import ErrorBody
-from moorage_common.wire.enrolment import ENROL_PATH, Enrolment, hash_secret, new_secret
-from moorage_common.wire.sync import SYNC_PATH, SyncRequest, SyncResponse
-from moorage_reconciler.model.host import provider_uuid
-from tests.support.agents import SimAgent, domain, host_tree, nic
-from tests.support.server import Server
 
-MOST_CORES, MOST_RSS_MB, MOST_RECONNECT_SECONDS = 0.25, 1200, 120
-INTERVAL = 60.0
-PHASE_SECONDS = 900
+SMALL_FLEET = 1000
+PHASE_SECONDS = 1800
+_ROUNDS = 15
+_FLAT = "/allocation_candidates?resources=VCPU:2,DISK_GB:10,MEMORY_MB:{}&limit={}"
+
+Figures = dict[str, float]
 
 
-def target(url: str) -> SimpleNamespace:
-    return SimpleNamespace(name="moorage", url=url, timeout=30)
+def bounds(hosts: int) -> Figures:
+    large = hosts > 10_000
+    costs = dict.fromkeys(("claim", "flat10", "flat1000"), 2)
+    return {
+        "cores": 1 if large else 0.25,
+        "rss-MB": 6000 if large else 750,
+        "commits": 0,
+        "released": 0,
+        **({} if large else {"serving-s": 7.7, "agents-back-s": 120}),
+        **costs,
+    }
 
 
-def request_as(token: str, path: str, body: object) -> bytes:
-    return http_request("POST", path, body).replace(b"admin", token.encode(), 1)
-
-
-class Agent:
-    def __init__(self, number: int, guests: int, url: str, tally: Counter[str]) -> None:
-        devices = [nic(f"0000:{node}1:00.0", vfs=8, node=node) for node in (0, 1)]
-        tree = host_tree(cpus=32, memory_mb=131072, devices=devices, rack=f"rack{number // 40}")
-        self.host = SimAgent(f"host{number:05}", tree, interval=INTERVAL)
-        self.host.start(*(domain(f"vm{number}-{n}", disk_gb=10) for n in range(guests)))
-        self.applied_at = 0.0
-        self._secret = new_secret()
-        self._tally = tally
-        self._connection = Connection(target(url))
-
-    async def enrol(self, join_token: str) -> None:
-        body = Enrolment(self.host.host_id, self.host.name, hash_secret(self._secret))
-        await self._post(ENROL_PATH, body, join_token)
-
-    async def sync(self, request: SyncRequest) -> SyncResponse:
-        answer = await self._post(SYNC_PATH, request, self._secret)
-        return msgspec.json.decode(answer, type=SyncResponse)
-
-    async def run(self, first_delay: float) -> None:
-        backoff = Backoff(0.5, 30)
-        await asyncio.sleep(first_delay)
-        while True:
-            try:
-                if (await self.host.sync(self)).applied:
-                    self.applied_at = time.monotonic()
-                    backoff.reset()
-                    await asyncio.sleep(INTERVAL * random.uniform(0.8, 1))
-                    continue
-                asked = 0.0
-            except ApiError as error:
-                require(error.status in (429, 503), f"{self.host.name} was refused: {error}")
-                self._tally["shed"] += 1
-                asked = asked_delay(error)
-            except (OSError, asyncio.IncompleteReadError):
-                self._connection.close()
-                asked = 0.0
-            await asyncio.sleep(max(backoff.delay(), asked))
-
-    async def _post(self, path: str, body: object, token: str) -> bytes:
-        status, answer = await self._connection.send(request_as(token, path, body))
-        if status >= 400:
-            refusal = msgspec.json.decode(answer, type=ErrorBody)
-            raise ApiError(status, refusal, self._connection.retry_after)
-        return answer
-
-
-async def claim_guests(token: str, connection: Connection, agent: Agent) -> None:
-    def claim(number: int) -> dict[str, object]:
-        node, root = (provider_uuid(agent.host.host_id, k) for k in (f"numa{number % 2}", "root"))
-        return claim_body({node: {"VCPU": 2, "MEMORY_MB": 2048}, root: {"DISK_GB": 10}})
-
-    claims = {uuid: claim(number) for number, uuid in enumerate(agent.host.domains)}
-    status, answer = await connection.send(request_as(token, "/allocations", claims))
-    require(status == 204, f"the claims on {agent.host.name} were refused: {answer[:300]!r}")
-
-
-async def metric(server: Server, name: str) -> float:
+async def metric(server: LargeServer, name: str) -> float:
     text = (await asyncio.to_thread(server.http.get, "/metrics")).text
     return sum(map(float, re.findall(rf"(?m)^moorage_{name}(?:{{.*}})? (\S+)", text)))
 
 
-async def heal(server: Server) -> int:
+async def heal(server: LargeServer) -> int:
     """How many allocations an applying run released."""
     body = {"apply": True, "maxReleases": 10**9, "graceSeconds": 0}
     answer = await asyncio.to_thread(server.http.post, "/v1/heal", json=body, timeout=PHASE_SECONDS)
     return answer.raise_for_status().content.count(b'"action":"release"')
 
 
-async def reported_since(agents: list[Agent], moment: float) -> float:
-    async with asyncio.timeout(PHASE_SECONDS):
-        while any(each.applied_at <= moment for each in agents):
-            await asyncio.sleep(0.5)
-    return time.monotonic() - moment
+@contextlib.asynccontextmanager
+async def reporting(agents: Agents) -> AsyncIterator[None]:
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(agents.run())
+        yield
+        task.cancel()
 
 
-async def settle(server: Server) -> None:
+@contextlib.contextmanager
+def longest_stall(server: LargeServer, figures: Figures, name: str) -> Iterator[None]:
+    """The most CPU time that the reconciler spent while one probe waited for its answer."""
+    ended, waits = threading.Event(), []
+
+    def probe() -> None:
+        with httpx.Client(base_url=server.url, timeout=PHASE_SECONDS, trust_env=False) as http:
+            while not ended.wait(0.1):
+                before = server.cpu_seconds()
+                http.get("/healthz")
+                waits.append(server.cpu_seconds() - before)
+
+    (thread := threading.Thread(target=probe)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+    figures[name] = max(waits, default=0)
+
+
+async def enrol(server: LargeServer, agents: Agents) -> None:
+    token = server.http.post("/v1/join-tokens", json={"uses": len(agents.all)}).json()["token"]
+    for start in range(0, len(agents.all), 100):
+        await asyncio.gather(*(each.enrol(token) for each in agents.all[start : start + 100]))
+
+
+async def claim_guests(server: LargeServer, agents: Agents) -> None:
+    async def claim(connection: Connection, agent: Agent) -> None:
+        request = request_as(server.token, "POST", "/allocations", agent.host.claims())
+        status, answer = await connection.send(request)
+        require(status == 204, f"the claims on {agent.host.name} were refused: {answer[:300]!r}")
+
+    await fan_out(target(server.url), agents.all, claim)
+
+
+async def settle(server: LargeServer, guests: int) -> None:
     """Wait until every guest has its instance, and the writing ends."""
     async with asyncio.timeout(PHASE_SECONDS):
         commits = -1.0
         while commits != (commits := await metric(server, "commits_total")):
             await asyncio.sleep(3)
+    found = await metric(server, "consumers"), await metric(server, "instances")
+    require(found == (guests, guests), f"there are {found} claims and instances, not {guests}")
 
 
-async def quiet_phase(server: Server) -> tuple[float, float]:
-    process = psutil.Process(server.process.pid)
-    commits = await metric(server, "commits_total")
-    cpu, started = sum(process.cpu_times()[:2]), time.monotonic()
-    await asyncio.sleep(INTERVAL)
-    cores = (sum(process.cpu_times()[:2]) - cpu) / (time.monotonic() - started)
-    return cores, await metric(server, "commits_total") - commits
+async def quiet_phase(server: LargeServer, agents: Agents) -> Figures:
+    figures = {"commits": -await metric(server, "commits_total")}
+    cpu, started = server.cpu_seconds(), time.monotonic()
+    with longest_stall(server, figures, "stall-quiet-s"):
+        for _ in range(4):  # As Prometheus would.
+            await asyncio.sleep(INTERVAL / 4)
+            commits = await metric(server, "commits_total")
+        await asyncio.sleep(1)
+    figures["cores"] = (server.cpu_seconds() - cpu) / (time.monotonic() - started)
+    figures["commits"] += commits
+    figures["heard"] = agents.heard_since(started)
+    require(figures["heard"] > 0.99 * len(agents.all), f"the agents cannot keep up: {figures}")
+    return figures
 
 
-async def restart_phase(server: Server, agents: list[Agent]) -> tuple[float, float, int]:
+async def restart_phase(server: LargeServer, agents: Agents) -> Figures:
+    """Meanwhile heal runs with no grace period, which must release nothing."""
     killed = time.monotonic()
-    server.kill()
+    if server.process:
+        server.kill()
     await asyncio.to_thread(server.start)
-    serving = time.monotonic() - killed
-    returning, released = asyncio.create_task(reported_since(agents, killed)), 0
-    while not returning.done():
-        released += await heal(server)
-        await asyncio.wait([returning], timeout=15)
-    return serving, returning.result(), released
+    figures = {"serving-s": time.monotonic() - killed, "serving-cpu-s": server.cpu_seconds()}
+    print(figures, file=sys.stderr)
+    agents.tally.clear()
+    returning, released = asyncio.create_task(agents.reported_since(killed)), 0
+    async with asyncio.timeout(PHASE_SECONDS):
+        while not returning.done():
+            await asyncio.wait([returning], timeout=len(agents.all) * 0.0015)
+            released += await heal(server)
+            print(f"{agents.heard_since(killed)} agents are back", file=sys.stderr)
+    back = {"agents-back-s": returning.result(), "agents-back-cpu-s": server.cpu_seconds()}
+    return figures | back | {"shed": agents.tally["shed"], "released": released}
 
 
-def peak_rss_mb(server: Server) -> float:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 / 1e6
+async def heal_phase(server: LargeServer) -> Figures:
+    """On top of the quiet fleet's work."""
+    figures: Figures = {}
+    with longest_stall(server, figures, "stall-heal-s"):
+        started = time.monotonic()
+        require(not await heal(server), "heal released a guest that runs")
+    return figures | {"heal-s": time.monotonic() - started}
 
 
-async def measure(server: Server, hosts: int, guests: int) -> list[str]:
-    tally: Counter[str] = Counter()
-    agents = [Agent(number, guests, server.url, tally) for number in range(hosts)]
-    join_token = server.http.post("/v1/join-tokens", json={"uses": hosts}).json()["token"]
-    for start in range(0, hosts, 100):
-        await asyncio.gather(*(each.enrol(join_token) for each in agents[start : start + 100]))
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(each.run(random.random() * INTERVAL)) for each in agents]
-        await reported_since(agents, 0)
-        await fan_out(target(server.url), agents, functools.partial(claim_guests, server.token))
-        await settle(server)
-        consumers = await metric(server, "consumers")
-        require(consumers == hosts * guests, f"{consumers:.0f} guests have claims")
-        cores, commits = await quiet_phase(server)
-        rss = peak_rss_mb(server)
-        print(f"{hosts} agents, {consumers:.0f} guests")
-        print(f"while nothing changes: {cores:.3f} cores, {commits:.0f} commits")
-        tally.clear()
-        serving, reconnected, released = await restart_phase(server, agents)
-        rss = max(rss, peak_rss_mb(server))
-        released += consumers - await metric(server, "consumers")
-        print(f"after SIGKILL: serving in {serving:.1f} s, every agent back in {reconnected:.0f} s")
-        print(f"{tally['shed']} reports shed, {released:.0f} released, peak RSS {rss:.0f} MB")
-        for task in tasks:
-            task.cancel()
-    checks = {
-        "cpu": cores < MOST_CORES,
-        "writes": commits == 0,
-        "memory": rss < MOST_RSS_MB,
-        "reconnect": reconnected < MOST_RECONNECT_SECONDS,
-        "releases": released == 0,
-    }
-    return [name for name, met in checks.items() if not met]
+class Customer:
+    """Claims room on one host after another, and asks for candidates after each claim."""
+
+    def __init__(self, server: LargeServer, agents: Agents) -> None:
+        self._server, self._agents, self._token = server, agents.all, server.token
+        self._connection = Connection(target(server.url))
+        self._serial = 0
+
+    async def costs(self) -> Figures:
+        """Seconds of the reconciler's CPU for each kind of request."""
+        spent = dict.fromkeys(("claim", "flat10", "flat1000"), 0.0)
+        claimed = [str(uuid.uuid4()) for _ in range(60)]
+        for number, consumer in enumerate(claimed):
+            self._serial += 1
+            host = self._agents[self._serial * 7919 % len(self._agents)].host
+            body = claim_body({host.provider("numa0"): {"VCPU": 1, "MEMORY_MB": 512}})
+            spent["claim"] += await self._cost("PUT", f"/allocations/{consumer}", body)
+            limit = 1000 if number % 2 else 10
+            spent[f"flat{limit}"] += 2 * await self._cost("GET", _FLAT.format(self._serial, limit))
+        for consumer in claimed:
+            await self._cost("DELETE", f"/allocations/{consumer}")
+        return {kind: seconds / len(claimed) for kind, seconds in spent.items()}
+
+    async def _cost(self, method: str, path: str, body: object = None) -> float:
+        before = self._server.cpu_seconds()
+        status, answer = await self._connection.send(request_as(self._token, method, path, body))
+        spent = self._server.cpu_seconds() - before
+        require(status < 300, f"{method} {path}: {status} {answer[:300]!r}")
+        if method == "GET":
+            limit = int(path.rpartition("=")[2])
+            require(answer.count(b'"mappings"') == limit, f"{path} gave too few candidates")
+        return spent
+
+
+async def request_phase(server: LargeServer, agents: Agents, scratch: Path) -> Figures:
+    """The agents have stopped, so that a reconciler's CPU time is the requests' alone."""
+    small = LargeServer(scratch / "small")
+    await asyncio.to_thread(copy_seeded, small.state_dir, SMALL_FLEET)
+    with small:
+        few = Agents(SMALL_FLEET, small.url)
+        for each in few.all:
+            await each.report()
+        few.close()
+        customers = Customer(small, few), Customer(server, agents)
+        rounds = [[await each.costs() for each in customers] for _ in range(_ROUNDS)]
+
+    def median(figure: Callable[[Figures, Figures], float]) -> float:
+        return statistics.median(figure(*both) for both in rounds)
+
+    figures = {}
+    for kind in rounds[0][0]:
+        figures[kind] = median(lambda few, many, kind=kind: many[kind] / few[kind])
+        figures[f"{kind}-ms"] = median(lambda _, many, kind=kind: many[kind] * 1000)
+    return figures
+
+
+async def measure(server: LargeServer, hosts: int, seeded: bool, scratch: Path) -> Figures:
+    agents, figures = Agents(hosts, server.url), {}
+    print(f"{hosts} agents on {len(agents.lines)} connections, {hosts * GUESTS} guests")
+    gc.freeze()
+    gc.set_threshold(200_000, 100, 100)
+
+    def note(found: Figures) -> None:
+        figures.update(found)
+        rss = psutil.Process(server.process.pid).memory_info().rss / 1e6
+        figures["rss-MB"] = max(figures.get("rss-MB", 0), server.peak_rss_mb())
+        shown = (f"{name}={each:.3f}".rstrip("0").rstrip(".") for name, each in found.items())
+        print(*shown, f"(RSS {rss:.0f} MB, at most {figures['rss-MB']:.0f})", flush=True)
+
+    if not seeded:
+        await asyncio.to_thread(server.start)
+        await enrol(server, agents)
+    async with reporting(agents):
+        if seeded:
+            note(await restart_phase(server, agents))
+        else:
+            await agents.reported_since(0)
+            await claim_guests(server, agents)
+        await settle(server, hosts * GUESTS)
+        note(await quiet_phase(server, agents))
+        note(await heal_phase(server))
+        if not seeded:
+            note(await restart_phase(server, agents))
+            await settle(server, hosts * GUESTS)
+    note(await request_phase(server, agents, scratch))
+    return figures
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, default=10_000)
-    parser.add_argument("--guests", type=int, default=20, help="on each host")
+    parser.add_argument("--seeded", action="store_true")
     options = parser.parse_args()
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with contextlib.ExitStack() as stack:
-        server = stack.enter_context(
-            Server(stack.enter_context(tempfile.TemporaryDirectory()), auth="token")
-        )
-        missed = uvloop.run(measure(server, options.hosts, options.guests))
+    if options.hosts < SMALL_FLEET:
+        parser.error(f"--hosts must be at least {SMALL_FLEET}")
+    raise_file_limit()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        server = LargeServer(Path(scratch, "large"))
+        stack.callback(lambda: server.process and server.kill())
+        if options.seeded:
+            copy_seeded(server.state_dir, options.hosts)
+        figures = uvloop.run(measure(server, options.hosts, options.seeded, Path(scratch)))
+    missed = [name for name, most in bounds(options.hosts).items() if figures[name] > most]
     print(f"MISSED {', '.join(missed)}" if missed else "every target met")
     return bool(missed)
 

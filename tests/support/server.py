@@ -30,6 +30,8 @@ def run(program, *arguments, env=None, timeout=120, **options):
 class Server:
     """Use as a context manager. `start` after `stop` or `kill` reuses the port and the state."""
 
+    start_seconds = 60
+
     def __init__(self, directory, *arguments, auth="noauth", config=None):
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -61,7 +63,7 @@ class Server:
         command += ["--state-dir", self.state_dir, "--auth", self.auth, *self.arguments]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
-        until(self._answers, "the reconciler to start")
+        until(self._answers, "the reconciler to start", self.start_seconds)
         self.http.headers["X-Auth-Token"] = self.token
         self.http.headers["OpenStack-API-Version"] = "placement 1.39"
         return self
