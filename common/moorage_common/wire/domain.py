@@ -8,7 +8,7 @@ from moorage_common.wire.migration import GuestProfile
 DomainState = Literal["running", "paused", "suspended", "crashed", "shutoff"]
 
 
-class MemoryRange(Wire, frozen=True, omit_defaults=True):
+class MemoryRange(Wire, frozen=True, omit_defaults=True, gc=False):
     """Guest memory with one backing and one binding: a guest NUMA cell, or all of it."""
 
     size_mb: Positive
@@ -18,7 +18,7 @@ class MemoryRange(Wire, frozen=True, omit_defaults=True):
     """The host NUMA nodes it is bound to. Empty means any."""
 
 
-class Domain(Wire, frozen=True, omit_defaults=True):
+class Domain(Wire, frozen=True, omit_defaults=True, gc=False):
     uuid: Uuid
     name: Name
     state: DomainState
@@ -57,7 +57,7 @@ class Domain(Wire, frozen=True, omit_defaults=True):
     """Whether what is `uncounted` may be hugepages, so that none is known to be free."""
 
 
-class DomainList(Wire, frozen=True, omit_defaults=True):
+class DomainList(Wire, frozen=True, omit_defaults=True, gc=False):
     domains: tuple[Domain, ...] = ()
     """Sorted by UUID, shut-off domains included."""
     unreadable: tuple[Uuid, ...] = ()

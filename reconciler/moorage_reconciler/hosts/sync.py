@@ -19,6 +19,7 @@ from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS, Clash, Host
 from moorage_reconciler.model.provider import PROVIDERS
+from moorage_reconciler.model.sharing import share_domains
 from moorage_reconciler.model.unbooked import UNBOOKED
 from moorage_reconciler.usage.withholding import watches
 
@@ -48,6 +49,8 @@ class SyncService:
         answer = SyncResponse("")
         if request.report is not None:
             check_report(request.name, request.report.tree, request.report.domains)
+            if request.report.domains:
+                share_domains(request.report.domains, self._ledger.fleet)
             answer = await self._take(request, request.report)
         return replace(answer, ticket=self._tickets.issue(request.host_id, self._ledger.clock()))
 

@@ -6,7 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr
 
 from moorage_reconciler.model.provider import shared
 from moorage_reconciler.model.table import Index, Record, Table
@@ -93,18 +93,13 @@ def rows_of(amounts: Mapping[str, Mapping[str, int]]) -> tuple[Allocation, ...]:
 
 
 def _compact(consumer: Consumer) -> Consumer:
-    return replace(
-        consumer,
-        project=shared(consumer.project),
-        user=shared(consumer.user),
-        type=shared(consumer.type),
-        allocations=tuple(
-            [
-                Allocation(sys.intern(row.provider), sys.intern(row.resource_class), row.amount)
-                for row in consumer.allocations
-            ]
-        ),
-    )
+    force_setattr(consumer, "project", shared(consumer.project))
+    force_setattr(consumer, "user", shared(consumer.user))
+    force_setattr(consumer, "type", shared(consumer.type))
+    for row in consumer.allocations:
+        force_setattr(row, "provider", sys.intern(row.provider))
+        force_setattr(row, "resource_class", sys.intern(row.resource_class))
+    return consumer
 
 
 CONSUMERS = Table("consumer", Consumer, key=lambda consumer: consumer.uuid, from_store=_compact)

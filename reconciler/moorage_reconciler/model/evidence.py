@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from itertools import islice
 from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ T = TypeVar("T")
 MISSED_SCANS_UNTIL_SILENT = 3
 SILENCE_MARGIN_SECONDS = 15.0
 _MOST_REMEMBERED = 100_000
+_NONE: frozenset[str] = frozenset()
 
 
 def patience_with(interval: float) -> float:
@@ -23,7 +25,7 @@ def patience_with(interval: float) -> float:
     return MISSED_SCANS_UNTIL_SILENT * interval + SILENCE_MARGIN_SECONDS
 
 
-class Scan(Struct, frozen=True):
+class Scan(Struct, frozen=True, gc=False):
     """One new scan of a host. The sync service drops repeated and overtaken ones."""
 
     received_at: float
@@ -35,7 +37,7 @@ class Scan(Struct, frozen=True):
     """None when it is the same as in the scan before."""
 
 
-class CompleteScan(NamedTuple):
+class CompleteScan(Struct, frozen=True, gc=False):
     began_after: float
     received_at: float
 
@@ -49,7 +51,7 @@ class Departure(NamedTuple):
     """Whether it was being migrated when it was last seen."""
 
 
-class HostEvidence(Struct, frozen=True):
+class HostEvidence(Struct, frozen=True, gc=False):
     in_touch_since: float = 0.0
     """From when its complete lists have come without a gap."""
     heard_at: float = 0.0
@@ -118,13 +120,13 @@ class HostEvidence(Struct, frozen=True):
         if self.incomplete:
             listed = {uuid: self._with_unread_parts(each) for uuid, each in listed.items()}
         unreadable = frozenset(latest.unreadable)
-        known = HostEvidence() if self.domains_complete else self
+        known = _BLANK if self.domains_complete else self
         return replace(
             self,
             latest=latest,
             domains=known.domains | listed,
-            unreadable=unreadable | known.unreadable.difference(listed),
-            remembered=frozenset(known.domains.keys() - listed.keys()),
+            unreadable=unreadable | known.unreadable.difference(listed) or _NONE,
+            remembered=frozenset(known.domains.keys() - listed.keys()) or _NONE,
         )
 
     def _with_unread_parts(self, domain: Domain) -> Domain:
@@ -141,6 +143,9 @@ class HostEvidence(Struct, frozen=True):
         return domain
 
 
+_BLANK = HostEvidence()
+
+
 def _layout(domain: Domain) -> list[object]:
     return [(each.size_mb, each.nodes, bool(each.page_size_kib)) for each in domain.memory]
 
@@ -152,11 +157,15 @@ class Evidence(MutableMapping[str, HostEvidence]):
         self._by_host: dict[str, HostEvidence] = {}
         self._listings: dict[str, tuple[str, ...]] = {}
         self._departures: dict[str, Mapping[str, Departure]] = {}
+        self._snapshots: WeakValueDictionary[int, _Snapshot] = WeakValueDictionary()
         self.watchers: list[Callable[[str, HostEvidence, HostEvidence], None]] = []
         """Each is told of every report: the host, and its evidence before and after."""
 
     def __getitem__(self, host: str) -> HostEvidence:
         return self._by_host[host]
+
+    def __contains__(self, host: object) -> bool:
+        return host in self._by_host
 
     def __setitem__(self, host: str, seen: HostEvidence) -> None:
         self._reindex(host, old := self.of(host), seen)
@@ -176,7 +185,7 @@ class Evidence(MutableMapping[str, HostEvidence]):
 
     def of(self, host: str) -> HostEvidence:
         """Blank for a host that has not reported."""
-        return self._by_host.get(host) or HostEvidence()
+        return self._by_host.get(host, _BLANK)
 
     def has_listed(self, host: str) -> bool:
         """Whether it has given a complete list of its domains since the reconciler started."""
@@ -192,16 +201,20 @@ class Evidence(MutableMapping[str, HostEvidence]):
         return self._departures.get(domain, {})
 
     def snapshot(self) -> "Evidence":
-        copy = Evidence()
+        """To read. Later reports leave it alone."""
+        copy = _Snapshot(self)
         copy._by_host = self._by_host.copy()
-        copy._listings = self._listings.copy()
         copy._departures = self._departures.copy()
+        self._snapshots[id(copy)] = copy
         return copy
 
     def _reindex(self, host: str, old: HostEvidence, new: HostEvidence) -> None:
         if old.domains is new.domains and old.unreadable is new.unreadable:
             return
         before, after = (seen.domains.keys() | seen.unreadable for seen in (old, new))
+        for snapshot in self._snapshots.values() if self._snapshots else ():
+            for uuid in before ^ after:
+                snapshot._listings.setdefault(uuid, self.hosts_listing(uuid))
         here = (host,)
         for uuid in after - before:
             self._listings[uuid] = self.hosts_listing(uuid) + here
@@ -211,6 +224,18 @@ class Evidence(MutableMapping[str, HostEvidence]):
             migrating = uuid in old.domains and old.domains[uuid].migration is not None
             departure = Departure(old.listed_after, new.heard_at, migrating)
             remember(self._departures, uuid, {**self.departures(uuid), host: departure})
+
+
+class _Snapshot(Evidence):
+    """Of the listings, which are as many as the guests, it holds only those that have changed."""
+
+    def __init__(self, source: Evidence) -> None:
+        super().__init__()
+        self._source = source
+
+    def hosts_listing(self, domain: str) -> tuple[str, ...]:
+        kept = self._listings.get(domain)
+        return self._source.hosts_listing(domain) if kept is None else kept
 
 
 def remember(memory: dict[str, T], key: str, value: T) -> None:

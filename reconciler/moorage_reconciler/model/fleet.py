@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
+from moorage_reconciler.model.postings import Posted, post, repost
 from moorage_reconciler.model.provider import PROVIDERS, Provider, Tree
 from moorage_reconciler.model.table import Changes, Index, Table
 from moorage_reconciler.model.unbooked import UNBOOKED
@@ -21,6 +23,9 @@ Watcher = Callable[[Changes, Collection[str]], None]
 Postings = dict[str, dict[str, None]]
 Keys = Mapping[Table[Any], Iterable[str]]
 Touched = Sequence[tuple[Table[Any], str]]
+
+_TREES = Table("tree", Tree, key=lambda tree: tree.root.uuid)
+_RECORDS_PER_STEP = 1000
 
 
 def finish(steps: Steps[T]) -> T:
@@ -73,19 +78,25 @@ class Fleet(FleetView):
 
     def __init__(self, tables: Iterable[Table[Any]]) -> None:
         self._records: dict[Table[Any], dict[str, Any]] = {
-            table: {} for table in (*tables, UNBOOKED)
+            table: {} for table in (*tables, UNBOOKED, _TREES)
         }
-        self._indexes: dict[Table[Any], dict[Index[Any], Postings]] = {}
+        self._trees: dict[str, Tree] = self._records[_TREES]
+        self._indexes: dict[Table[Any], dict[Index[Any], Posted]] = {}
+        self._snapshots: WeakSet[Snapshot] = WeakSet()
         self._watchers: list[Watcher] = []
         self._summaries: dict[type[Summary], Any] = {}
         self._followed: tuple[Touched, int] = ((), 0)
         """The writes of a draft, and how many of them the summaries reflect."""
-        self.trees: dict[str, Tree] = {}
 
     @property
     def tables(self) -> Collection[Table[Any]]:
         """Those that are stored."""
-        return [table for table in self._records if table is not UNBOOKED]
+        return [table for table in self._records if table not in (UNBOOKED, _TREES)]
+
+    @property
+    def trees(self) -> dict[str, Tree]:
+        """By the UUID of the root."""
+        return cast(dict[str, Tree], self.records(_TREES))
 
     def records(self, table: Table[R]) -> Mapping[str, R]:
         return self._records[table]
@@ -94,7 +105,7 @@ class Fleet(FleetView):
         return self._records[table].get(key)
 
     def all(self, table: Table[R]) -> Collection[R]:
-        return self._records[table].values()
+        return self.records(table).values()
 
     def keys_with(self, index: Index[R], value: str) -> Collection[str]:
         return self.postings(index).get(value, ())
@@ -102,18 +113,42 @@ class Fleet(FleetView):
     def has_several_values(self, index: Index[Any]) -> bool:
         return len(self.postings(index)) > 1
 
-    def postings(self, index: Index[R]) -> Postings:
-        indexes = self._indexes.setdefault(index.table, {})
-        if index not in indexes:
-            indexes[index] = postings_of(index, self._records[index.table])
-        return indexes[index]
+    def postings(self, index: Index[R]) -> Mapping[str, Collection[str]]:
+        try:
+            return self._indexes[index.table][index]
+        except KeyError:
+            finish(self._build(index))
+            return self._indexes[index.table][index]
+
+    def build_indexes(self) -> Steps[None]:
+        """Ahead of their first use, which would hold up everything else."""
+        for table in list(self._records):
+            for index in list(table.indexes):
+                yield from self._build(index)
+
+    def _build(self, index: Index[R]) -> Steps[None]:
+        table, posted = index.table, Posted()
+        built = self._indexes.setdefault(table, {})
+        if index in built:
+            return
+        then, records = self.snapshot(), list(self.all(table))
+        for start in range(0, len(records), _RECORDS_PER_STEP):
+            post(index, posted, records[start : start + _RECORDS_PER_STEP])
+            yield
+            if index in built:  # Someone could not wait.
+                return
+        for key, old in then.differences.get(table, {}).items():
+            repost(index, posted, key, old, self.get(table, key))
+        built[index] = posted
 
     def find(self, index: Index[R], value: str) -> list[R]:
+        if not (keys := self.postings(index).get(value)):
+            return []
         records = self._records[index.table]
-        return [records[key] for key in self.keys_with(index, value)]
+        return [records[key] for key in keys]
 
     def tree(self, root: str) -> Tree | None:
-        return self.trees.get(root)
+        return self._trees.get(root)
 
     def summary(self, kind: type[S]) -> S:
         return self.summary_for(self, (), kind)
@@ -135,54 +170,123 @@ class Fleet(FleetView):
         for each in self._summaries.values():
             each.note(view, changed)
 
-    def snapshot(self) -> "Fleet":
-        """A fleet that later writes leave alone. It shares the records and has no indexes yet."""
-        copy = Fleet(())
-        copy._records = {table: records.copy() for table, records in self._records.items()}
-        copy.trees = self.trees.copy()
-        return copy
+    def snapshot(self) -> "Snapshot":
+        """A fleet that later writes leave alone. Taking it copies nothing."""
+        self._snapshots.add(snapshot := Snapshot(self))
+        return snapshot
 
     def watch(self, watcher: Watcher) -> None:
         self._watchers.append(watcher)
 
     def apply(self, changes: Changes) -> None:
-        roots = self._regrow(changes[PROVIDERS]) if PROVIDERS in changes else ()
-        for table, changed in changes.items():
-            records = self._records[table]
-            for index, postings in self._indexes.get(table, {}).items():
-                for key, record in changed.items():
-                    _repost(index, postings, key, records.get(key), record)
-            for key, record in changed.items():
-                if record is None:
-                    records.pop(key, None)
-                else:
-                    records[key] = record
+        trees = self._regrown(changes[PROVIDERS]) if PROVIDERS in changes else {}
+        snapshots = list(self._snapshots) if self._snapshots else ()
+        for table, changed in (*changes.items(), (_TREES, trees)):
+            for snapshot in snapshots:
+                snapshot.keep(table, changed)
+            self._put(table, changed)
         if self._summaries:
             self._follow(self, (), changes)
         for watcher in self._watchers:
-            watcher(changes, roots)
+            watcher(changes, trees.keys())
 
-    def _regrow(self, changed: Mapping[str, Provider | None]) -> Collection[str]:
+    def _put(self, table: Table[R], changed: Mapping[str, R | None]) -> None:
+        records = self._records[table]
+        for index, posted in self._indexes.get(table, {}).items():
+            for key, record in changed.items():
+                repost(index, posted, key, records.get(key), record)
+        _patch(records, changed)
+
+    def _regrown(self, changed: Mapping[str, Provider | None]) -> dict[str, Tree | None]:
         members: dict[str, dict[str, Provider]] = {}
 
         def members_of(root: str) -> dict[str, Provider]:
             if root not in members:
-                members[root] = self.trees[root].providers.copy() if root in self.trees else {}
+                members[root] = tree.providers.copy() if (tree := self.tree(root)) else {}
             return members[root]
 
-        before = self._records[PROVIDERS]
         for uuid, provider in changed.items():
-            old = before.get(uuid)
+            old = self.get(PROVIDERS, uuid)
             if old is not None and (provider is None or provider.root != old.root):
                 del members_of(old.root)[uuid]
             if provider is not None:
                 members_of(provider.root)[uuid] = provider
-        for root, providers in members.items():
-            if providers:
-                self.trees[root] = Tree(providers[root], providers)
-            else:
-                self.trees.pop(root, None)
-        return members.keys()
+        return {root: Tree(own[root], own) if own else None for root, own in members.items()}
+
+
+class Snapshot(Fleet):
+    """It reads through to its source, which hands it each record before replacing that.
+
+    A table is copied only for a reader that wants all of it. `apply` leaves the source alone.
+    """
+
+    def __init__(self, source: Fleet) -> None:
+        super().__init__(())
+        self._records.clear()
+        self.source = source
+        self.differences: Changes = {}
+        """Its own records, wherever the source's may be others."""
+        self._posted_differences: dict[Table[Any], dict[Index[Any], Posted]] = {}
+
+    @property
+    def tables(self) -> Collection[Table[Any]]:
+        return self.source.tables
+
+    @property
+    def differing_roots(self) -> Collection[str]:
+        return self.differences.get(_TREES, {}).keys()
+
+    def records(self, table: Table[R]) -> Mapping[str, R]:
+        if table not in self._records:
+            self._records[table] = copy = dict(self.source.records(table))
+            _patch(copy, self.differences.get(table, {}))
+        return self._records[table]
+
+    def get(self, table: Table[R], key: str) -> R | None:
+        if (copy := self._records.get(table)) is not None:
+            return copy.get(key)
+        own: dict[str, R | None] | None = self.differences.get(table)
+        return own[key] if own and key in own else self.source.get(table, key)
+
+    def keys_with(self, index: Index[R], value: str) -> Collection[str]:
+        keys = self.source.keys_with(index, value)
+        if not (own := self.differences.get(index.table)):
+            return tuple(keys)
+        indexes = self._posted_differences.setdefault(index.table, {})
+        if index not in indexes:
+            post(index, indexes.setdefault(index, {}), filter(None, own.values()))
+        return [*(key for key in keys if key not in own), *indexes[index].get(value, ())]
+
+    def find(self, index: Index[R], value: str) -> list[R]:
+        found = (self.get(index.table, key) for key in self.keys_with(index, value))
+        return [record for record in found if record is not None]
+
+    def tree(self, root: str) -> Tree | None:
+        return self.get(_TREES, root)
+
+    def keep(self, table: Table[R], keys: Iterable[str]) -> None:
+        """The source is about to change these."""
+        own, get = self.differences.get(table, ()), self.source.get
+        self._differ(table, {key: get(table, key) for key in keys if key not in own})
+
+    def _put(self, table: Table[R], changed: Mapping[str, R | None]) -> None:
+        self._differ(table, changed)
+        if table in self._records:
+            super()._put(table, changed)
+
+    def _differ(self, table: Table[R], changed: Mapping[str, R | None]) -> None:
+        own = self.differences.setdefault(table, {})
+        for index, posted in self._posted_differences.get(table, {}).items():
+            for key, record in changed.items():
+                repost(index, posted, key, own.get(key), record)
+        own.update(changed)
+
+
+def _patch(records: dict[str, Any], changed: Mapping[str, Any]) -> None:
+    records.update(changed)
+    for key, record in changed.items():
+        if record is None:
+            del records[key]
 
 
 def postings_of(index: Index[R], records: Mapping[str, R | None]) -> Postings:
@@ -192,16 +296,3 @@ def postings_of(index: Index[R], records: Mapping[str, R | None]) -> Postings:
             for value in index.values(record):
                 postings.setdefault(value, {})[key] = None
     return postings
-
-
-def _repost(index: Index[R], postings: Postings, key: str, old: R | None, new: R | None) -> None:
-    before = () if old is None else index.values(old)
-    after = () if new is None else index.values(new)
-    if before == after:
-        return
-    for value in set(before).difference(after):
-        del postings[value][key]
-        if not postings[value]:
-            del postings[value]
-    for value in after:
-        postings.setdefault(value, {})[key] = None

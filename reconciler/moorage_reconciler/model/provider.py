@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar, cast
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from moorage_common.wire.base import MAX_AMOUNT
 from moorage_reconciler.model.table import Index, Record, Table
@@ -14,6 +14,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 H = TypeVar("H", bound=Hashable)
 
 SHARES_VIA_AGGREGATE = "MISC_SHARES_VIA_AGGREGATE"
+NOTHING: dict[str, Any] = {}
+"""Stands for every empty dict in a record."""
 
 
 def _remembering(function: F) -> F:
@@ -25,6 +27,16 @@ def _remembering(function: F) -> F:
 def shared(value: H) -> H:
     """An equal value that other records hold too. Fleets repeat themselves, so this saves much."""
     return value
+
+
+def shared_dict(items: dict[str, H]) -> dict[str, H]:
+    """Like `shared`, for a dict that nobody changes."""
+    return _dict_of(tuple(items.items()))
+
+
+@_remembering
+def _dict_of(items: tuple[tuple[str, H], ...]) -> dict[str, H]:
+    return {sys.intern(key): shared(value) for key, value in items}
 
 
 class Inventory(Record, frozen=True):
@@ -97,15 +109,14 @@ class Tree:
 
 
 def _compact(provider: Provider) -> Provider:
-    return replace(
-        provider,
-        uuid=sys.intern(provider.uuid),
-        root=sys.intern(provider.root),
-        parent=provider.parent and sys.intern(provider.parent),
-        inventories={sys.intern(k): shared(each) for k, each in provider.inventories.items()},
-        traits=shared(provider.traits),
-        aggregates=shared(provider.aggregates),
-    )
+    force_setattr(provider, "uuid", sys.intern(provider.uuid))
+    force_setattr(provider, "root", sys.intern(provider.root))
+    force_setattr(provider, "parent", provider.parent and sys.intern(provider.parent))
+    force_setattr(provider, "inventories", shared_dict(provider.inventories))
+    force_setattr(provider, "traits", shared(provider.traits))
+    force_setattr(provider, "aggregates", shared(provider.aggregates))
+    force_setattr(provider, "unbooked", provider.unbooked or NOTHING)
+    return provider
 
 
 PROVIDERS = Table(

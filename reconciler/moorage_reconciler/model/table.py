@@ -1,7 +1,7 @@
 """Descriptions of what the ledger keeps: tables and their indexes, and logs."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -31,15 +31,19 @@ class Table(Generic[R]):
     to_store: Callable[[R], R] = _unchanged
     """Drops what is derived."""
     from_store: Callable[[R], R] = _unchanged
-    """Shares the values that many records repeat."""
+    """Shares the values that many records repeat. It may put them into the very record."""
+    indexes: "list[Index[R]]" = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Index(Generic[R]):
-    """Finds a table's records by value. It is built on first use and kept up from then on."""
+    """Finds a table's records by value. It is built ahead or on first use, and then kept up."""
 
     table: Table[R]
     values: Callable[[R], Collection[str]]
+
+    def __post_init__(self) -> None:
+        self.table.indexes.append(self)
 
 
 @dataclass(frozen=True, eq=False, slots=True)

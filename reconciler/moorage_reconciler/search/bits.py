@@ -37,8 +37,13 @@ def ascending(bits: Bits) -> Iterator[int]:
 
 def lowest(bits: Bits, count: int) -> Bits:
     """The first `count` members."""
+    enough = count
+    while enough < bits.bit_length() and (bits & (1 << enough) - 1).bit_count() < count:
+        enough *= 4
     width = bisect_left(
-        range(bits.bit_length()), count, key=lambda width: (bits & (1 << width) - 1).bit_count()
+        range(min(enough, bits.bit_length())),
+        count,
+        key=lambda width: (bits & (1 << width) - 1).bit_count(),
     )
     return bits & (1 << width) - 1
 

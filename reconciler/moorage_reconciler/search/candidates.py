@@ -114,7 +114,7 @@ def _take_turns(
         providers = first.providers(answer.snapshot.lenders)
         # Sites that repeat a borrowed candidate do not count, so the limit cannot cut those short.
         most = None if first.layout.sharing else limit - answer.count
-        sites = [answer.snapshot.sites[slot] for slot in members(cohort, most)]
+        sites = answer.snapshot.sites.at(members(cohort, most))
         return solve(answer.requirements, first.layout, providers, budget), sites
 
     cohorts = Cohorts(answer.snapshot, answer.requirements)

@@ -1,8 +1,9 @@
 """The fleet by columns: for each place in a site, the set of sites where something holds."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import TypeVar
 
 from moorage_reconciler.model.provider import Provider, Tree
@@ -15,6 +16,8 @@ J = TypeVar("J")
 
 Units = tuple[int, int]
 """min_unit and step_size."""
+
+_PAGE = 256
 
 
 class Mark(enum.IntEnum):
@@ -29,10 +32,35 @@ class Mark(enum.IntEnum):
 
 
 @dataclass(slots=True)
+class Sites:
+    """A list by slot. It is kept in pages, so that a copy shares all that stay the same."""
+
+    pages: list[tuple[TreeWithLenders, ...]] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return (len(self.pages) - 1) * _PAGE + len(self.pages[-1]) if self.pages else 0
+
+    def __getitem__(self, slot: int) -> TreeWithLenders:
+        return self.pages[slot // _PAGE][slot % _PAGE]
+
+    def __setitem__(self, slot: int, site: TreeWithLenders) -> None:
+        """The slot may be the one after the last."""
+        number, at = divmod(slot, _PAGE)
+        if number == len(self.pages):
+            self.pages.append(())
+        page = self.pages[number]
+        self.pages[number] = (*page[:at], site, *page[at + 1 :])
+
+    def at(self, slots: Iterable[int]) -> list[TreeWithLenders]:
+        pages = self.pages
+        return [pages[slot // _PAGE][slot % _PAGE] for slot in slots]
+
+
+@dataclass(slots=True)
 class Columns:
     """Each site has a slot, which is its bit in every set."""
 
-    sites: list[TreeWithLenders] = field(default_factory=list)
+    sites: Sites = field(default_factory=Sites)
     slots: dict[str, int] = field(default_factory=dict)
     """By the UUID of the root."""
     lenders: dict[str, Tree] = field(default_factory=dict)
@@ -60,6 +88,24 @@ class Columns:
             for name in provider.inventories:
                 self._flip_room(name, place, bit, room(provider, name))
 
+    def toggle_all(self, other: "Columns", first_slot: int) -> None:
+        """Do what toggling its sites would, with their slots counted from this one."""
+        for layout, sites in other.layouts.items():
+            _toggle(self.layouts, layout, sites << first_slot)
+        for mark, places in other.marks.items():
+            for place, sites in places.items():
+                _toggle_within(self.marks, mark, place, sites << first_slot)
+        for name, kinds in other.units.items():
+            for kind, sites in kinds.items():
+                _toggle_within(self.units, name, kind, sites << first_slot)
+        for name, rooms in other.rooms.items():
+            own = self.rooms.setdefault(name, {})
+            for place, slices in rooms.items():
+                pairs = zip_longest(own.get(place, ()), slices, fillvalue=0)
+                own[place] = tuple(old ^ new << first_slot for old, new in pairs)
+                if not any(own[place]):
+                    del own[place]
+
     def change_room(self, place: int, sites: Bits, old: Provider, new: Provider) -> None:
         for name in new.inventories:
             self._flip_room(name, place, sites, room(old, name) ^ room(new, name))
@@ -73,7 +119,8 @@ class Columns:
             units={name: places.copy() for name, places in self.units.items()},
         )
         rooms = {name: places.copy() for name, places in self.rooms.items()}
-        return replace(structure, sites=self.sites.copy(), lenders=self.lenders.copy(), rooms=rooms)
+        sites = Sites(self.sites.pages.copy())
+        return replace(structure, sites=sites, lenders=self.lenders.copy(), rooms=rooms)
 
     def _flip_room(self, name: str, place: int, sites: Bits, difference: int) -> None:
         if difference:
