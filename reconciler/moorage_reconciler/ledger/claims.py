@@ -56,6 +56,30 @@ def write_claims(
     """
     if not observed:
         draft.count_unbooked()
+        if advance and len(claims) == 1 and _is_new_and_plainly_fits(draft, claim := claims[0]):
+            named = {row.provider for row in claim.allocations}
+            draft.set_consumer(claim.uuid, _next(draft, claim, None), named)
+            check_group(draft, None, claim)
+            draft.count_unbooked()
+            return
+    _write_any(draft, claims, observed, advance)
+
+
+def _is_new_and_plainly_fits(draft: Draft, claim: Consumer) -> bool:
+    """Most claims are such: of shared classes alone, and with room. `_write_any` grants them."""
+    asked: dict[tuple[str, str], int] = {}
+    for row in claim.allocations:
+        name, provider = row.resource_class, draft.get(PROVIDERS, row.provider)
+        if provider is None or name not in provider.inventories or is_exclusive(name):
+            return False
+        inventory, pair = provider.inventories[name], (row.provider, name)
+        used = asked[pair] = asked.get(pair, provider.used.get(name, 0)) + row.amount
+        if row.amount < 1 or used > inventory.capacity or not inventory.allows(row.amount):
+            return False
+    return bool(asked) and draft.get(CONSUMERS, claim.uuid) is None
+
+
+def _write_any(draft: Draft, claims: Sequence[Consumer], observed: bool, advance: bool) -> None:
     before: dict[str, Provider] = {}
     unchecked: dict[tuple[str, str], int] = defaultdict(int)
     advanced: set[str] = set()
@@ -74,7 +98,6 @@ def write_claims(
             advancing = named - advanced if advance else ()
             draft.set_consumer(claim.uuid, _next(draft, claim, old), advancing)
         advanced |= named
-    # Most claims are of shared classes alone, and none of the rules for hardware concern them.
     sides = (*claims, *filter(None, replaced.values()))
     exclusive = any(is_exclusive(row.resource_class) for each in sides for row in each.allocations)
     for claim in claims:

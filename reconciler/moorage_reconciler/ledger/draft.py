@@ -1,13 +1,13 @@
 """The fleet as a write sees it: what is committed, plus the batch so far."""
 
-import functools
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
+from moorage_common.exclusive import is_exclusive
 from moorage_reconciler.ledger import codec
 from moorage_reconciler.model.consumer import CONSUMERS, Consumer, totals
 from moorage_reconciler.model.errors import Conflict, Invalid
@@ -64,12 +64,14 @@ class Draft(FleetView):
         self.changes: Changes = {}
         self.batch = Batch()
         self._fleet = fleet
-        self._encode = functools.partial(codec.encode, most_bytes=largest_record)
+        self._largest = largest_record
         # These only grow, so `find` checks each record they point to.
-        self._postings: dict[Index[Any], Postings] = {}
+        self._postings: dict[Table[Any], dict[Index[Any], Postings]] = {}
         self._undo: dict[tuple[Table[Any], str], Any] = {}
         self._touched: list[tuple[Table[Any], str]] = []
         self._reshaped: dict[str, Provider | None] = {}
+        self._is_regrouped = False
+        """Whether any provider may have come, gone or moved to another tree."""
         self._advanced: set[str] = set()
         self._recounts: dict[str, set[str] | None] = {}
         """By root: the guests whose claims have changed, or None for the whole host."""
@@ -96,6 +98,12 @@ class Draft(FleetView):
         committed = self._fleet.tree(root)
         if not self.changes.get(PROVIDERS):
             return committed
+        if committed and not self._is_regrouped:
+            changed = self.changes[PROVIDERS]
+            if changed.keys().isdisjoint(committed.providers):
+                return committed
+            current = {uuid: changed.get(uuid, each) for uuid, each in committed.providers.items()}
+            return Tree(current[root], current)
         found = self._find(_PROVIDERS_BY_ROOT, root, committed.providers if committed else ())
         providers = {each.uuid: each for each in found}
         return Tree(providers[root], providers) if root in providers else None
@@ -120,7 +128,7 @@ class Draft(FleetView):
         self._write(table, key, None)
 
     def append(self, log: Log[R], record: R) -> None:
-        row = LogRow(log.name, list(log.subjects(record)), self._encode(record))
+        row = LogRow(log.name, list(log.subjects(record)), codec.encode(record, self._largest))
         self.batch.appended.append(row)
 
     def trim(self, log: Log[Any], keep: int) -> None:
@@ -130,22 +138,23 @@ class Draft(FleetView):
         """Write a consumer, and advance the generations of these providers in the same step."""
         old = self.get(CONSUMERS, uuid)
         shifts: dict[str, dict[str, int]] = {provider: {} for provider in advance}
+        exclusive = False
         for sign, side in ((-1, old), (1, consumer)):
             for row in side.allocations if side else ():
-                shift = shifts.setdefault(row.provider, {})
-                shift[row.resource_class] = shift.get(row.resource_class, 0) + sign * row.amount
+                shift, name = shifts.setdefault(row.provider, {}), row.resource_class
+                shift[name] = shift.get(name, 0) + sign * row.amount
+                exclusive = exclusive or is_exclusive(name)
+        roots = set()
         for provider, shift in shifts.items():
-            self._shift_usage(provider, shift, provider in advance)
+            roots.add(self._shift_usage(provider, shift, provider in advance))
         self._set(CONSUMERS, uuid, consumer)
         if self.changes.get(UNBOOKED) or self._fleet.all(UNBOOKED):
-            roots = {self.changes[PROVIDERS][provider].root for provider in shifts}
-            for root in roots.union(each.root for each in self.find(UNBOOKED_BY_GUEST, uuid)):
-                if (guests := self._recounts.setdefault(root, set())) is not None:
-                    guests.add(uuid)
+            self._note_recounts(uuid, roots, exclusive)
 
     def count_unbooked(self, roots: Iterable[str] = ()) -> None:
         """Bring `unbooked` up to date with the write so far, and count these hosts afresh."""
-        self._recounts.update(dict.fromkeys(roots))
+        for root in roots:
+            self._recounts[root] = None
         while self._recounts:
             root, guests = self._recounts.popitem()
             if old := self.get(UNBOOKED, root):
@@ -159,7 +168,8 @@ class Draft(FleetView):
             result = decide(self)
             for uuid, before in self._reshaped.items():
                 self._check_provider(before, uuid)
-            self.count_unbooked()
+            if self._recounts:
+                self.count_unbooked()
             self.batch.records.update(self._encoded())
         except BaseException:
             self._roll_back()
@@ -188,6 +198,7 @@ class Draft(FleetView):
             if record is None and old is not None and old.used:
                 raise Conflict(f"provider {old.name} still has allocations")
             self._reshaped.setdefault(key, old)
+            self._is_regrouped |= (old and old.root) != (record and record.root)
         if table in (PROVIDERS, HOSTS, UNBOOKED):
             self._recounts.update((each.root, None) for each in (old, record) if each)
         self._set(table, key, None if record is None else table.from_store(record))
@@ -195,23 +206,31 @@ class Draft(FleetView):
     def _set(self, table: Table[Any], key: str, record: Any) -> None:
         if self.guard:
             self.guard(table, key, self.get(table, key), record)
-        self._touched.append((table, key))
-        changed = self.changes.setdefault(table, {})
-        self._undo.setdefault((table, key), changed.get(key, _UNTOUCHED))
+        self._touched.append(place := (table, key))
+        if (changed := self.changes.get(table)) is None:
+            changed = self.changes[table] = {}
+        if place not in self._undo:
+            self._undo[place] = changed.get(key, _UNTOUCHED)
         changed[key] = record
-        for index, postings in self._postings.items():
-            if index.table is table and record is not None:
+        if table in self._postings and record is not None:
+            for index, postings in self._postings[table].items():
                 for value in index.values(record):
                     postings.setdefault(value, {})[key] = None
 
     def _find(self, index: Index[R], value: str, committed: Collection[str]) -> list[R]:
-        if index not in self._postings:
-            self._postings[index] = postings_of(index, self.changes[index.table])
-        keys = dict.fromkeys(committed) | self._postings[index].get(value, {})
-        records = (self.get(index.table, key) for key in keys)
-        return [each for each in records if each is not None and value in index.values(each)]
+        changed, indexes = self.changes[index.table], self._postings.setdefault(index.table, {})
+        if index not in indexes:
+            indexes[index] = postings_of(index, changed)
+        found = []
+        for key in dict.fromkeys(committed) | indexes[index].get(value, {}):
+            if key not in changed:
+                found.append(self._fleet.get(index.table, key))
+            elif (record := changed[key]) is not None and value in index.values(record):
+                found.append(record)
+        return cast("list[R]", found)
 
-    def _shift_usage(self, uuid: str, shift: dict[str, int], advance: bool) -> None:
+    def _shift_usage(self, uuid: str, shift: dict[str, int], advance: bool) -> str:
+        """Returns its root."""
         provider = self.get(PROVIDERS, uuid)
         if provider is None:
             raise Conflict(f"provider {uuid} does not exist")
@@ -230,6 +249,18 @@ class Draft(FleetView):
         else:
             provider = replace(provider, used=used)
         self._set(PROVIDERS, uuid, provider)
+        return provider.root
+
+    def _note_recounts(self, guest: str, roots: set[str], exclusive: bool) -> None:
+        """A claim on shared classes alone changes no count where its guest has no domain."""
+        if not exclusive:
+            reports = (self.get(UNBOOKED, root) for root in roots)
+            roots = {each.root for each in reports if each and guest in each.domains}
+        for each in self.find(UNBOOKED_BY_GUEST, guest):
+            roots.add(each.root)
+        for root in roots:
+            if (guests := self._recounts.setdefault(root, set())) is not None:
+                guests.add(guest)
 
     def _set_unbooked(self, old: Unbooked, new: Unbooked | None) -> None:
         if new is old or new == old:
@@ -286,7 +317,8 @@ class Draft(FleetView):
                 if key in self._advanced:
                     rows[codec.STAMP, key] = codec.encode_stamp(record)
                 continue
-            rows[table.name, key] = None if record is None else self._encode(table.to_store(record))
+            body = None if record is None else codec.encode(table.to_store(record), self._largest)
+            rows[table.name, key] = body
             if table is PROVIDERS and self._reshaped[key] is not None:
                 rows[codec.STAMP, key] = None
         return rows

@@ -1,5 +1,7 @@
 """What a reported domain uses is not on offer, whether or not it has a claim."""
 
+import random
+
 import pytest
 from msgspec.structs import replace
 
@@ -323,3 +325,25 @@ async def test_no_guest_is_built_on_a_device_that_the_agent_cannot_give(site):
     assert await room_for(site, "gpu") == 1
     question = {"flavor": "gpu", "launcher": "external"}
     assert (await site.http.get("/v1/capacity", params=question)).json()["fits"] == 3
+
+
+async def counts_through_claims(seed):
+    rng, counts = random.Random(seed), []
+    asks = [{}, {"VCPU": 1}, {"VCPU": 1, "MEMORY_MB": 256}, {"VCPU": 2, "PCPU": 1}, {"PCPU": 1}]
+    async with Site() as site:
+        await host_with(site, small("vm0"), small("vm1", pinning=((6,),)), cores=((6, 7),))
+        await host_with(site, small("vm2"), name="h2")
+        for _ in range(80):
+            guest, node = f"vm{rng.randrange(5)}", rng.choice(["h1-numa0", "h2-numa0"])
+            await site.http.delete(f"/allocations/{uuid_of(guest)}", headers=PLACEMENT)
+            counts.append([provider(site, each).unbooked for each in ("h1-numa0", "h2-numa0")])
+            await claim(site, guest, {node: asked} if (asked := rng.choice(asks)) else {})
+            counts.append([provider(site, each).unbooked for each in ("h1-numa0", "h2-numa0")])
+    return counts
+
+
+async def test_the_claims_that_are_not_counted_again_change_no_count(monkeypatch):
+    counts = await counts_through_claims(seed=1)
+    monkeypatch.setattr("moorage_reconciler.ledger.draft.is_exclusive", lambda _: True)
+    assert counts == await counts_through_claims(seed=1)
+    assert len(set(map(repr, counts))) > 5

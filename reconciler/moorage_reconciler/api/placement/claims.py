@@ -1,10 +1,9 @@
 """The ways of writing allocations: reading claims, and wording their refusal."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from moorage_reconciler.api.placement import faults, schemas, versions
+from moorage_reconciler.api.placement import faults, schemas, usual_claim, versions
 from moorage_reconciler.api.placement.exchange import HttpRequest
 from moorage_reconciler.api.placement.faults import HttpFault
 from moorage_reconciler.api.placement.inventories import inventories_of
@@ -45,9 +44,12 @@ async def replace_one(request: HttpRequest, given_uuid: str) -> None:
     uuid = canonical_uuid(given_uuid)
     if uuid is None:
         raise HttpFault(400, f"Malformed consumer_uuid: {given_uuid}")
-    bodies = {uuid: request.json(schemas.claim(request.version))}
+    if usual := usual_claim.read(request.body, request.version):
+        decide = partial(_write_usual, uuid, usual)
+    else:
+        decide = partial(_write, {uuid: request.json(schemas.claim(request.version))}, request)
     try:
-        await request.ledger.write(partial(_write, bodies, request))
+        await request.ledger.write(decide)
     except UnknownName as error:
         raise HttpFault(400, f"Unable to allocate inventory for consumer {uuid}: {error}") from None
 
@@ -78,19 +80,28 @@ async def reshaper(request: HttpRequest) -> None:
             _check_provider_generation(draft, uuid, each[GENERATION])
         claims = _claims_of(draft, body["allocations"], request)
         shapes = {uuid: inventories_of(draft, it["inventories"]) for uuid, it in wanted.items()}
-        with _worded_refusals(draft, claims):
-            reshape(draft, shapes, claims)
+        _wording_refusals(draft, claims, lambda draft, claims: reshape(draft, shapes, claims))
 
     await request.ledger.write(decide)
 
 
 def _write(bodies: Mapping[str, Document], request: HttpRequest, draft: Draft) -> None:
-    claims = _claims_of(draft, bodies, request)
+    _grant(draft, _claims_of(draft, bodies, request))
+
+
+def _write_usual(uuid: str, body: usual_claim.UsualClaim, draft: Draft) -> None:
+    _check_generation(old := draft.get(CONSUMERS, uuid), body.consumer_generation)
+    for provider in body.allocations:
+        _check_exists(draft, provider)
+    kind = body.consumer_type or (old.type if old else None)
+    _grant(draft, [Consumer(uuid, body.project_id, body.user_id, body.rows(), kind)])
+
+
+def _grant(draft: Draft, claims: Sequence[Consumer]) -> None:
     for claim in claims:
         require_names(draft, CLASSES, [row.resource_class for row in claim.allocations])
     hand_over(draft, claims)
-    with _worded_refusals(draft, claims):
-        write_claims(draft, claims)
+    _wording_refusals(draft, claims, write_claims)
 
 
 def _claims_of(
@@ -112,14 +123,15 @@ def _by_plain_uuid(typed: Mapping[str, Document], noun: str) -> dict[str, Docume
     return plain
 
 
-@contextlib.contextmanager
-def _worded_refusals(fleet: FleetView, claims: Sequence[Consumer]) -> Iterator[None]:
+def _wording_refusals(
+    draft: Draft, claims: Sequence[Consumer], write: Callable[[Draft, Sequence[Consumer]], object]
+) -> None:
     # To Placement a release asks for nothing of each class that the consumer held.
-    asking = [it if it.allocations else fleet.get(CONSUMERS, it.uuid) or it for it in claims]
+    asking = [it if it.allocations else draft.get(CONSUMERS, it.uuid) or it for it in claims]
     try:
-        yield
+        write(draft, claims)
     except ClaimRefused as error:
-        raise _refusal(fleet, asking, error) from None
+        raise _refusal(draft, asking, error) from None
 
 
 def _refusal(fleet: FleetView, claims: Sequence[Consumer], error: ClaimRefused) -> HttpFault:
@@ -161,6 +173,11 @@ def _check_generation(consumer: Consumer | None, given: int | None) -> None:
         raise HttpFault(409, detail, faults.CONCURRENT_UPDATE)
 
 
+def _check_exists(fleet: FleetView, provider: str) -> None:
+    if fleet.get(PROVIDERS, provider) is None:
+        raise HttpFault(400, f"Allocation for resource provider '{provider}' that does not exist.")
+
+
 def _claim_of(fleet: FleetView, uuid: str, body: Document, nobody: tuple[str, str]) -> Consumer:
     kind = body.get("consumer_type")
     if kind is None and (old := fleet.get(CONSUMERS, uuid)):
@@ -174,10 +191,7 @@ def _rows_of(fleet: FleetView, held: Document | Sequence[Document]) -> tuple[All
         held = {each["resource_provider"]["uuid"]: each for each in held}
     rows = []
     for provider, entry in _by_plain_uuid(held, "resource provider").items():
-        if fleet.get(PROVIDERS, provider) is None:
-            raise HttpFault(
-                400, f"Allocation for resource provider '{provider}' that does not exist."
-            )
+        _check_exists(fleet, provider)
         for resource_class, amount in entry["resources"].items():
             rows.append(Allocation(provider, resource_class, int(amount)))
     return tuple(rows)
