@@ -32,7 +32,7 @@ class Server:
 
     start_seconds = 60
 
-    def __init__(self, directory, *arguments, auth="noauth", config=None):
+    def __init__(self, directory, *arguments, auth="noauth", config=None, program=None):
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
         self.state_dir = self.directory / "state"
@@ -40,6 +40,7 @@ class Server:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.auth = auth
+        self.program = program or [BIN / "moorage"]
         self.arguments = [*map(str, arguments)]
         self.process = None
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
@@ -59,7 +60,7 @@ class Server:
         self.http.close()
 
     def start(self):
-        command = [BIN / "moorage", "serve", "--listen", f"127.0.0.1:{self.port}"]
+        command = [*self.program, "serve", "--listen", f"127.0.0.1:{self.port}"]
         command += ["--state-dir", self.state_dir, "--auth", self.auth, *self.arguments]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)

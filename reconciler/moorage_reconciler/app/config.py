@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from moorage_common.config import Section, load_config
+from moorage_common.durations import Duration, parse_duration
 from moorage_common.local import DEFAULT_LISTEN
 from moorage_common.systemd import credential
 from moorage_reconciler.access.rate_limits import RateLimitConfig
@@ -14,6 +15,8 @@ from moorage_reconciler.heal.config import HealConfig
 from moorage_reconciler.instances.config import LaunchConfig
 from moorage_reconciler.instances.evacuation.config import EvacuationConfig
 from moorage_reconciler.openstack.config import OpenStackConfig, SourcesConfig
+
+_LONGEST_DRAIN_SECONDS = 60  # A whole stop then fits in systemd's default of 90 s.
 
 
 class TlsConfig(Section, frozen=True):
@@ -23,6 +26,8 @@ class TlsConfig(Section, frozen=True):
 
 class ServerConfig(Section, frozen=True):
     listen: str = DEFAULT_LISTEN
+    advertise: str | None = None
+    drain: Duration = "3s"
     database: str | None = None
     allow_plain_http: bool = False
     tls: TlsConfig | None = None
@@ -32,6 +37,13 @@ class ServerConfig(Section, frozen=True):
     evacuation: EvacuationConfig = EvacuationConfig()
     openstack: OpenStackConfig = OpenStackConfig()
     sources: SourcesConfig = SourcesConfig()
+
+    def __post_init__(self) -> None:
+        try:
+            if parse_duration(self.drain) > _LONGEST_DRAIN_SECONDS:
+                raise ValueError(f"expected at most {_LONGEST_DRAIN_SECONDS}s")
+        except ValueError as error:
+            raise ValueError(f"drain: {error}") from None
 
 
 def read_config(path: Path | None) -> ServerConfig:
@@ -52,9 +64,10 @@ class ServerOptions:
     allow_plain_http: bool = False
     force_noauth: bool = False
     demo: bool = False
+    advertise: str | None = None
 
     def read_config(self) -> ServerConfig:
         """The file as it is now. A flag wins over its key."""
-        flags = ("listen", "database", "tls", "allow_plain_http")
+        flags = ("listen", "advertise", "database", "tls", "allow_plain_http")
         given = {name: value for name in flags if (value := getattr(self, name))}
         return replace(read_config(self.config), **given)

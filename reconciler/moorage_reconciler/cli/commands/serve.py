@@ -28,6 +28,11 @@ CONFIG = option("--config FILE", "The reconciler's TOML file.")
 )
 def serve(
     listen: str | None = LISTEN,
+    advertise: str | None = option(
+        "--advertise HOST:PORT",
+        "Where other reconcilers reach this one. Default: --listen, with this machine's name "
+        "for 0.0.0.0.",
+    ),
     state_dir: Path | None = STATE_DIR,
     database: str | None = DATABASE,
     config: Path | None = CONFIG,
@@ -59,6 +64,7 @@ def serve(
     options = ServerOptions(
         state_dir=state_dir or default_state_dir(),
         listen=listen,
+        advertise=advertise,
         database=database,
         config=config,
         auth=auth,
