@@ -80,3 +80,14 @@ class Standby:
     async def authenticate(self, headers: Headers, request: RequestLine = NO_REQUEST) -> Caller:
         why = "this reconciler is a standby; ask the active one, or list them all in MOORAGE_URL"
         raise Unavailable(why, code=STANDBY, retry_after=1)
+
+
+class Fresh:
+    """Every request passes here first, so none is answered from memory that has gone stale."""
+
+    def __init__(self, ledger: Ledger, inner: Authenticator) -> None:
+        self._ledger, self._inner = ledger, inner
+
+    async def authenticate(self, headers: Headers, request: RequestLine = NO_REQUEST) -> Caller:
+        await self._ledger.fresh()
+        return await self._inner.authenticate(headers, request)

@@ -60,7 +60,7 @@ class Monitoring:
 
     async def _answer(self, scope: Scope) -> Response:
         if scope["path"] == "/readyz":
-            self._ledger.check_available()
+            await self._ledger.fresh()
         if scope["path"] != "/metrics":
             return PlainTextResponse("ok\n")
         request = (scope["method"], scope["path"])

@@ -1,11 +1,12 @@
 """Taking turns as the active reconciler.
 
-Each term builds the whole application anew. What an earlier term knew about agents is worthless
-once another reconciler has been active in between.
+The fleet in memory lasts as long as the process, but each term builds the application anew. What
+an earlier term knew about agents is worthless once another reconciler has been active in between.
 """
 
 import asyncio
 import contextlib
+import functools
 import gc
 import time
 from collections.abc import Callable, Iterator
@@ -17,23 +18,28 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from moorage_common.local import ADMIN_TOKEN_FILE
 from moorage_common.systemd import notify
-from moorage_reconciler.access.auth import Authenticator, NoAuth, TokenAuth
+from moorage_reconciler.access.auth import Authenticator, Fresh, NoAuth, TokenAuth
 from moorage_reconciler.access.tokens import ensure_admin_token
 from moorage_reconciler.api.v1.server import refusal
 from moorage_reconciler.app.build import build, build_standby
 from moorage_reconciler.app.config import ServerConfig, ServerOptions
 from moorage_reconciler.app.parts import Parts, scheduled, working
+from moorage_reconciler.app.warm import keep_warm
 from moorage_reconciler.ledger.clock import steady_clock
+from moorage_reconciler.ledger.follower import Follower
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Conflict, Unavailable
 from moorage_reconciler.openstack.transfer.importing import Importer
 from moorage_reconciler.store.base import StoreError
+from moorage_reconciler.store.lease import Lease
+from moorage_reconciler.store.shared import SharedDatabase
 from moorage_reconciler.store.sql import Database
 
 if TYPE_CHECKING:
     from moorage_reconciler.app.placement_conf import PlacementConf
 
-_POLL_SECONDS = 0.5
+_LOOK_SECONDS = 0.1
+_STATUS_SECONDS = 0.5
 _ACTIVE = "active"
 
 log = structlog.get_logger()
@@ -50,17 +56,32 @@ class Leadership:
         placement_conf: "PlacementConf | None" = None,
     ) -> None:
         self.settled = asyncio.Event()
-        """Set once it is active, or knows that another is."""
+        """Set once it is active, or has loaded the ledger and knows that another is."""
         self.token_file = None if options.auth == "noauth" else options.state_dir / ADMIN_TOKEN_FILE
+        self.lease: Lease | None = None
+        self.follower: Follower | None = None
+        """With the lease, on a database server."""
         self._options = options
         self._placement_conf = placement_conf
         self._database = database
         self._committer = ThreadPoolExecutor(1)
-        self._parts = Parts(config, Ledger(database, steady_clock()), None, placement_conf)
+        self._reader = ThreadPoolExecutor(1, thread_name_prefix="follow")
+        self._clock = steady_clock()
+        if isinstance(database, SharedDatabase):
+            self.lease = database.lease
+            self.follower = Follower(database, self._clock, self._reader)
+        self._parts = Parts(config, Ledger(database, self._clock), None, placement_conf)
         self._standby = build_standby(self._parts)
+        self._standby_parts = self._parts
         self._application: ASGIApp = self._standby
         self._reschedule: Callable[[], None] = lambda: None
         self._polled_at = time.monotonic()
+        self._resigned = asyncio.Event()
+        self._in_term = asyncio.Lock()
+
+    @property
+    def is_active(self) -> bool:
+        return self._application is not self._standby
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -73,6 +94,7 @@ class Leadership:
     def close(self) -> None:
         """Wait for a commit or a load that is still under way."""
         self._committer.shutdown()
+        self._reader.shutdown()
 
     @property
     def config(self) -> ServerConfig:
@@ -83,16 +105,34 @@ class Leadership:
         return max(self._polled_at, self._parts.ledger.last_turn)
 
     def reconfigure(self, config: ServerConfig) -> None:
-        self._parts.config = config
+        self._parts.config = self._standby_parts.config = config
         self._reschedule()
 
     async def run(self) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            if self.follower:
+                await self._look_at_lease()  # A dead holder's time runs out during the load.
+                with _long_lived_objects():
+                    await self.follower.load()
+                warm = functools.partial(keep_warm, self.follower)
+                await stack.enter_async_context(working([self.follower.keep_up, warm]))
+            await self._take_turns()
+
+    async def resign(self) -> None:
+        """End the term, let a standby take over at once, and only follow from now on."""
+        self._resigned.set()
+        async with self._in_term:
+            if self.lease:
+                await asyncio.to_thread(self.lease.release)
+
+    async def _take_turns(self) -> None:
         said = ""
         while True:
             try:
-                if await asyncio.to_thread(self._database.try_to_lead):
-                    said = ""
-                    await self._serve_a_term()
+                async with self._in_term:
+                    if await self._try_to_lead():
+                        said = ""
+                        await self._serve_a_term()
                 why = "another reconciler is active"
             except (StoreError, Unavailable) as error:
                 if not self.settled.is_set():
@@ -103,23 +143,33 @@ class Leadership:
                 notify(f"STATUS=standby: {why}")
             self.settled.set()
             self._polled_at = time.monotonic()
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _try_to_lead(self) -> bool:
+        """One that is loading leaves the lease to those that are warm."""
+        if self._resigned.is_set() or (self.follower and self.follower.is_loading):
+            await self._look_at_lease()
+            return False
+        return await asyncio.to_thread(self._database.try_to_lead)
+
+    async def _look_at_lease(self) -> None:
+        if isinstance(self._database, SharedDatabase):
+            await asyncio.to_thread(self._database.look_at_lease)
 
     async def _serve_a_term(self) -> None:
-        self._committer = ThreadPoolExecutor(1, thread_name_prefix="commit")
-        ledger = Ledger(self._database, steady_clock(), executor=self._committer)
-        self._parts = parts = Parts(
-            self.config, ledger, self._options.state_dir, self._placement_conf
-        )
         async with contextlib.AsyncExitStack() as stack:
-            with _long_lived_objects():
-                await stack.enter_async_context(ledger.running())
-                with contextlib.suppress(Conflict):  # It is logged, and must not keep us down.
-                    await Importer(ledger).finish()
-                if self.token_file:
-                    await ensure_admin_token(ledger, self.token_file)
-                self._application = build(parts, self._authenticator(ledger))
+            ledger = await self._open_ledger(stack)
             stack.callback(self._stand_down)
+            self._parts = parts = Parts(
+                self.config, ledger, self._options.state_dir, self._placement_conf
+            )
+            with contextlib.suppress(Conflict):  # It is logged, and must not keep us down.
+                await Importer(ledger).finish()
+            if self.token_file:
+                await ensure_admin_token(ledger, self.token_file)
+            self._application = build(parts, Fresh(ledger, self._authenticator(ledger)))
+            if not self.follower:
+                parts.workers.append(functools.partial(keep_warm, ledger))
             self._reschedule = stack.enter_context(scheduled(parts.jobs))
             await stack.enter_async_context(working(parts.workers))
             stack.callback(parts.stopping.set)
@@ -127,14 +177,27 @@ class Leadership:
             notify(f"STATUS={_ACTIVE}")
             self.settled.set()
             stack.callback(asyncio.create_task(_keep_status(ledger)).cancel)
-            await ledger.superseded.wait()
+            ends = [asyncio.create_task(e.wait()) for e in (ledger.superseded, self._resigned)]
+            for each in ends:
+                stack.callback(each.cancel)
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _open_ledger(self, stack: contextlib.AsyncExitStack) -> Ledger:
+        self._committer = committer = ThreadPoolExecutor(1, thread_name_prefix="commit")
+        if self.follower:
+            opening = self.follower.leading(committer)
+        else:
+            opening = Ledger(self._database, self._clock, executor=committer).running()
+        is_warm = self.follower and self.follower.is_loaded
+        with contextlib.nullcontext() if is_warm else _long_lived_objects():
+            return await stack.enter_async_context(opening)
 
     def end_waits(self) -> None:
         """Answer the requests that are only waiting, so that they do not hold up a stop."""
         self._parts.stopping.set()
 
     def _stand_down(self) -> None:
-        self._application = self._standby
+        self._application, self._parts = self._standby, self._standby_parts
         self._reschedule = lambda: None
 
     def _authenticator(self, ledger: Ledger) -> Authenticator:
@@ -148,7 +211,7 @@ async def _keep_status(ledger: Ledger) -> None:
     """`systemctl status` must not say "active" of a reconciler that has lost its database."""
     said = _ACTIVE
     while True:
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(_STATUS_SECONDS)
         status = _ACTIVE
         try:
             ledger.check_available()
@@ -161,9 +224,6 @@ async def _keep_status(ledger: Ledger) -> None:
 @contextlib.contextmanager
 def _long_lived_objects() -> Iterator[None]:
     """Keep the collector from walking the whole fleet, while it loads and ever after."""
-    if gc.get_freeze_count():
-        gc.unfreeze()
-        gc.collect()  # The fleet of the term before.
     gc.disable()
     try:
         yield

@@ -9,20 +9,18 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import structlog
-from msgspec.structs import replace
 
 from moorage_reconciler.ledger import codec
 from moorage_reconciler.ledger.clock import Clock
 from moorage_reconciler.ledger.draft import Draft, Guard
 from moorage_reconciler.ledger.gathering import Gathering
-from moorage_reconciler.ledger.unbooked import note_stored_domains
+from moorage_reconciler.ledger.replica import Replica, replica_of
+from moorage_reconciler.ledger.rounds import Rounds
 from moorage_reconciler.model.errors import Unavailable
 from moorage_reconciler.model.fleet import Fleet, Steps, Watcher
-from moorage_reconciler.model.healing import LAST_LISTS
-from moorage_reconciler.model.table import Changes, Log, Table
+from moorage_reconciler.model.table import Log, Table
 from moorage_reconciler.model.tables import TABLES
-from moorage_reconciler.model.unbooked import UNBOOKED
-from moorage_reconciler.store.base import Store, StoreError, Superseded
+from moorage_reconciler.store.base import SharedStore, Store, StoreError, Superseded
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -36,6 +34,7 @@ _SHORT_SLICE_SECONDS = 0.0005
 _LONG_SLICE_SECONDS = 0.002
 _TICK_SECONDS = 0.5
 _LEASE_LAPSED = "the database cannot be reached, or another reconciler has taken over"
+_STOPPING = "the reconciler is stopping"
 
 log = structlog.get_logger()
 
@@ -45,7 +44,7 @@ class Ledger:
 
     While one batch is being committed in a thread, the writes that arrive queue up and become the
     next. Readers see a write only after it is durable. When a commit fails, nobody knows whether
-    it happened, so the ledger refuses readers and writers until it has read the database again.
+    it happened, so the ledger refuses readers and writers until it has asked the database.
     """
 
     def __init__(
@@ -54,6 +53,7 @@ class Ledger:
         clock: Clock,
         tables: Iterable[Table[Any]] = TABLES,
         executor: Executor | None = None,
+        replica: Replica | None = None,
     ) -> None:
         self.clock = clock
         self.commits = 0
@@ -66,7 +66,10 @@ class Ledger:
         self.guard: Guard | None = None
         """While it is set, it sees every change of each batch that begins."""
         self._store = store
-        self._fleet = Fleet(tables)
+        self._replica = replica or replica_of(store, clock, tables)
+        self._fleet = self._replica.fleet
+        self._is_certain = store.is_certain if isinstance(store, SharedStore) else store.leads
+        self._confirmations = Rounds(self._confirm)
         self._executor = executor or ThreadPoolExecutor(1, thread_name_prefix="commit")
         self._queue: deque[_Write] = deque()
         self._gathering = Gathering(self._queue, clock)
@@ -86,13 +89,22 @@ class Ledger:
         if self._trouble is not None or not self._store.leads():
             raise Unavailable(self._trouble or _LEASE_LAPSED, retry_after=1)
 
+    async def fresh(self) -> None:
+        """Make sure that `fleet` has every write that any reconciler has acknowledged by now."""
+        if not self._is_certain():
+            self.check_available()
+            await self._confirmations.join()
+        if self._trouble is not None:
+            raise Unavailable(self._trouble, retry_after=1)
+
     def watch(self, watcher: Watcher) -> None:
-        """Be told of every change that is published, those of a reload included."""
-        self._fleet.watch(watcher)
+        """Be told of every change that is published, those of a reload included, until it stops."""
+        self._replica.watchers.append(watcher)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Ledger"]:
-        await self._reload()
+        await self._replica.lead(self._executor)
+        self._trouble = None
         tasks = [asyncio.create_task(each) for each in (self._commit_forever(), self._tick())]
         try:
             yield self
@@ -103,7 +115,8 @@ class Ledger:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            self._refuse_all("the reconciler is stopping")
+            self._refuse_all(_LEASE_LAPSED if self.superseded.is_set() else _STOPPING)
+            self._replica.watchers.clear()
             self._executor.shutdown(wait=False, cancel_futures=True)
 
     def write(self, decide: Callable[[Draft], T]) -> "asyncio.Future[T]":
@@ -216,14 +229,14 @@ class Ledger:
         return outcomes
 
     async def _commit(self, draft: Draft) -> None:
+        self._replica.prepare(draft)
         if draft.batch:
             started = time.perf_counter()
             loop = asyncio.get_running_loop()
             await loop.run_in_executor(self._executor, self._store.commit, draft.batch)
             self.commits += 1
             self.commit_seconds += time.perf_counter() - started
-        if any(draft.changes.values()):
-            self._fleet.apply(draft.changes)
+        self._replica.publish(draft)
 
     def _refuse_all(self, trouble: str) -> None:
         """Refusals in flight go too: they were decided against writes that may not happen."""
@@ -235,40 +248,23 @@ class Ledger:
 
     async def _recover(self) -> None:
         try:
-            await self._reload()
+            await self._replica.recover(self._executor)
         except Superseded:
             self.superseded.set()
         except Exception as error:
             log.error("cannot reload the ledger", cause=str(error), exc_info=_unexpected(error))
             await asyncio.sleep(_TICK_SECONDS)
         else:
+            self._trouble = None
             log.info("reloaded the ledger")
 
-    async def _reload(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._fleet.apply(await loop.run_in_executor(self._executor, self._differences))
-        if counted := await loop.run_in_executor(self._executor, self._recounted):
-            self._fleet.apply(counted)
-        self._trouble = None
-
-    def _differences(self) -> Changes:
-        """What turns memory into the database. Nothing else uses the fleet meanwhile."""
-        self._store.fence()
-        changes = codec.load(self._store, self._fleet.tables)
-        for table, stored in changes.items():
-            for key, record in self._fleet.records(table).items():
-                if stored.setdefault(key, None) == record:
-                    del stored[key]
-        # The stored providers have nothing unbooked, so that count begins again.
-        reported = self._fleet.records(UNBOOKED).items()
-        return changes | {UNBOOKED: {root: replace(each, rows=()) for root, each in reported}}
-
-    def _recounted(self) -> Changes:
-        draft = Draft(self._fleet, self.clock())
-        for last in draft.all(LAST_LISTS) if LAST_LISTS in self._fleet.tables else ():
-            note_stored_domains(draft, last)
-        draft.count_unbooked(self._fleet.records(UNBOOKED))
-        return draft.changes
+    async def _confirm(self) -> str | None:
+        try:
+            if isinstance(self._store, SharedStore):
+                await asyncio.to_thread(self._store.confirm)
+        except StoreError:
+            return _LEASE_LAPSED
+        return None
 
 
 def _answer(outcomes: Iterable[_Outcome]) -> None:

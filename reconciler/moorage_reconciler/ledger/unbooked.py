@@ -24,23 +24,34 @@ def note_domains(
         old = draft.get(UNBOOKED, host.root) or Unbooked(host.root, {})
         gone = {uuid: at for uuid, at in old.gone.items() if at >= (began_after or 0.0)}
         present = {u: each for u, each in domains.items() if u not in gone} if gone else domains
-        draft.put(
-            UNBOOKED, replace(old, domains=present, unreadable=frozenset(unreadable), gone=gone)
-        )
+        new = replace(old, domains=present, unreadable=frozenset(unreadable), gone=gone)
+        draft.put(UNBOOKED, new)
+        if old.rows and new == old:  # The count may be of domains that another reconciler knew.
+            draft.count_unbooked([host.root])
 
 
 def domains_to_store(draft: Draft, root: str) -> tuple[Domain, ...]:
-    """Those whose hardware the books alone would offer after a restart."""
     draft.count_unbooked()
     known = draft.get(UNBOOKED, root)
+    return tuple(_holding_hardware(known).values()) if known and known.rows else ()
+
+
+def worth_sharing(known: Unbooked | None) -> Unbooked | None:
+    """What standbys hold: the count, and the domains that the next count must not miss."""
     if known is None or not known.rows:
-        return ()
-    return tuple(
-        domain
+        return None
+    guests = {uuid: rows for uuid, rows in known.guests.items() if rows}
+    return replace(known, domains=_holding_hardware(known), gone={}, guests=guests)
+
+
+def _holding_hardware(known: Unbooked) -> dict[str, Domain]:
+    """Those whose hardware the books alone would offer after a restart."""
+    return {
+        uuid: domain
         for uuid, domain in sorted(known.domains.items())
         if any(is_exclusive(row.resource_class) for row in known.guests.get(uuid, ()))
         or (known.blocked and (shared_functions_of(domain) or domain.uncounted_hugepages))
-    )
+    }
 
 
 def note_stored_domains(draft: Draft, last: LastList) -> None:

@@ -1,6 +1,8 @@
 """What the ledger needs of a database."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -35,19 +37,21 @@ class Batch:
         return bool(self.records or self.appended or self.trimmed)
 
 
-class Store(Protocol):
+class Source(Protocol):
+    def load(self, table: str) -> Iterator[str]: ...
+
+
+class Store(Source, Protocol):
     """Every call but `leads` blocks. Only that and `read_log` may run beside another."""
 
     largest_record: int
     """In bytes of JSON. A larger one would fail its whole batch."""
 
     def leads(self) -> bool:
-        """Whether it is certain, right now, that no other reconciler can have written."""
+        """Whether this reconciler is the active one, as far as it has lately heard."""
 
     def fence(self) -> None:
         """Make sure that no earlier commit of ours can still take effect, and lead again."""
-
-    def load(self, table: str) -> Iterator[str]: ...
 
     def commit(self, batch: Batch) -> None:
         """Return only once all of it is durable."""
@@ -56,3 +60,57 @@ class Store(Protocol):
         self, log: str, subjects: Sequence[str], limit: int | None, before: int | None
     ) -> list[tuple[int, str]]:
         """Numbers and bodies of the entries that have all these subjects, newest first."""
+
+
+class Position(NamedTuple):
+    """A place in the log of commits."""
+
+    offset: int
+    writer: int
+    """Random, so that no place in another history is equal."""
+
+    @property
+    def is_origin(self) -> bool:
+        """Whether nothing was committed since the ledger was made, migrated or restored."""
+        return self.offset == 0
+
+
+class Commits(NamedTuple):
+    records: Mapping[tuple[str, str], str | None]
+    """As in a batch: the last body that each was given."""
+    end: Position
+    is_all: bool
+    """Whether the log ended there."""
+
+
+class Snapshot(Source, Protocol):
+    @property
+    def position(self) -> Position: ...
+
+
+class SharedStore(Store, ABC):
+    """A store that standbys follow. All but `commit` and `fence` may run beside other calls."""
+
+    attempted: Position | None = None
+    """Where the last commit took the log, if it took effect."""
+
+    @property
+    @abstractmethod
+    def head(self) -> Position:
+        """For the leader: where the log ends, after a commit that succeeded or a fence."""
+
+    @abstractmethod
+    def is_certain(self) -> bool:
+        """Whether no other reconciler can have written by now. It does not block."""
+
+    @abstractmethod
+    def confirm(self) -> None:
+        """Raise Superseded if another reconciler may have written before this call."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[Snapshot]:
+        """One state of all records."""
+
+    @abstractmethod
+    def commits_after(self, position: Position) -> Commits | None:
+        """Some whole commits. None if the log no longer goes on from there."""

@@ -1,9 +1,12 @@
 """The lease that makes one reconciler the active one on a database server.
 
-No two clocks are compared. The holder counts `beat` up every second, and trusts its memory for
-TRUSTED_SECONDS from when it sent a beat that succeeded. A standby takes over once it has itself
-watched the row stand still for longer than that. Taking over advances `epoch`, which every commit
-checks under a lock, so a holder that wakes from a freeze can commit nothing.
+Two rules make it safe, and neither compares two clocks. Taking over advances `epoch`, which every
+commit checks under a lock, so a former holder can commit nothing. And a holder answers from memory
+only within CERTAIN_SECONDS of sending a statement that found its epoch, while a taker lets that
+long pass before it writes.
+
+The rest only decides when to take over, and may be wrong. The holder counts `beat` up, and keeps a
+lock in its session, which the server drops when the process dies.
 """
 
 import contextlib
@@ -13,15 +16,23 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 
-from sqlalchemy import ColumnElement, Connection, Engine, Table, select, update
+from sqlalchemy import ColumnElement, Connection, Engine, Table, Update, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from moorage_reconciler.store.base import Superseded
+from moorage_reconciler.store.line import Line
 
-BEAT_SECONDS = 1.0
+BEAT_SECONDS = 0.5
+CERTAIN_SECONDS = 0.25
 TRUSTED_SECONDS = 5.0
+"""A holder that has not heard the database for this long stops its work."""
 TAKEOVER_SECONDS = 6.0
+"""How long the beat must stand still while its holder is connected."""
+UNSEEN_SECONDS = 2.0
+"""And while no lock of the holder's has been seen: on Galera, or after the server restarted."""
+_CLOCK_RATE_MARGIN = 1.05
 _NOBODY = ""
+_SUPERSEDED = "another reconciler holds the lease"
 
 
 def _now() -> float:
@@ -30,13 +41,26 @@ def _now() -> float:
 
 class Lease(ABC):
     def __init__(self, engine: Engine, row: Table) -> None:
+        self.address = ""
+        """Where this reconciler can be reached. It is published with each beat."""
+        self.holder = ""
+        """At the last look, the address of the other reconciler that held the lease, if any."""
+        self.holder_seen_at = 0.0
+        """When a look last found the lease changed, by `time.monotonic`."""
         self._row = row
         self._engine = engine
-        self._holder = f"{socket.gethostname()}/{uuid.uuid4()}"
-        self._taking = update(row).values(epoch=row.c.epoch + 1, holder=self._holder)
+        self._id = uuid.uuid4().hex
+        self._is_ours = row.c.holder.startswith(self._id)
+        self._looks = Line(engine)
+        self._beats = Line(engine, lambda connection: self._lock(connection, self._id))
         self._epoch: int | None = None
-        self._trusted_until = 0.0
-        self._watched: tuple[tuple[object, ...], float] = ((), 0.0)
+        self._confirmed_at = -TRUSTED_SECONDS
+        self._has_waited = False
+        """Whether every earlier holder has stopped answering."""
+        self._watched: tuple[int, str, int] = (0, _NOBODY, 0)
+        self._still_since = (0, 0.0)
+        """With the session that has watched it so: an outage stops the holder's beats too."""
+        self._seen_locked = (0, "")
         self._stopping = threading.Event()
         self._beating = threading.Thread(target=self._beat, name="lease", daemon=True)
         self._beating.start()
@@ -49,57 +73,117 @@ class Lease(ABC):
     def _hold(self, connection: Connection, epoch: int | None) -> bool:
         """Whether this is the epoch. If so, this transaction ends before it advances, or fails."""
 
-    def is_held(self) -> bool:
-        return _now() < self._trusted_until
+    @abstractmethod
+    def _lock(self, connection: Connection, id: str) -> None:
+        """For as long as the session lasts."""
 
-    def try_to_take(self) -> bool:
-        with self._engine.begin() as connection:
-            row = connection.execute(select(self._row)).one()
-        if tuple(row) != self._watched[0]:
-            self._watched = (tuple(row), _now())
-        abandoned = _now() - self._watched[1] > TAKEOVER_SECONDS
-        if not (abandoned or row.holder in (_NOBODY, self._holder)):
+    @abstractmethod
+    def _is_locked(self, line: Line, id: str) -> bool: ...
+
+    @property
+    def _signature(self) -> str:
+        return f"{self._id} {socket.gethostname()} {self.address}"
+
+    def is_held(self) -> bool:
+        return self._confirmed_within(TRUSTED_SECONDS)
+
+    def is_certain(self) -> bool:
+        return self._confirmed_within(CERTAIN_SECONDS)
+
+    def confirm(self) -> None:
+        epoch, sent = self._epoch, _now()
+        [(found, holder)] = self._looks.ask(f"SELECT epoch, holder FROM {self._row.name}")
+        self._note(epoch, sent, found == epoch and holder.startswith(self._id))
+
+    def look(self) -> bool:
+        """Whether the lease may be taken."""
+        [(epoch, holder, beat)] = self._looks.ask(
+            f"SELECT epoch, holder, beat FROM {self._row.name}"
+        )
+        if has_moved := (epoch, holder, beat) != self._watched:
+            self._watched, self.holder_seen_at = (epoch, holder, beat), time.monotonic()
+        id, *machine_and_address = holder.split(" ", 2)
+        if id in (_NOBODY, self._id):
+            self.holder = ""
+            return True
+        self.holder = "".join(machine_and_address[1:])
+        # A holder of format 0001 signs with one word, locks nothing, and answers for longer.
+        patience = self._patience_with(id) if machine_and_address else TAKEOVER_SECONDS
+        if has_moved or self._still_since[0] != self._looks.sessions:
+            self._still_since = (self._looks.sessions, _now())
+        return _now() - self._still_since[1] >= min(patience, TAKEOVER_SECONDS)
+
+    def take(self) -> bool:
+        """If it is still as the last look found it."""
+        epoch, holder, beat = self._watched
+        self._beats.ask("SELECT 1")  # Our lock is there before anyone looks for it.
+        self._has_waited = False
+        if not self._advance((self._row.c.epoch == epoch) & (self._row.c.beat == beat)):
             return False
-        return self._advance((self._row.c.epoch == row.epoch) & (self._row.c.beat == row.beat))
+        self.holder = ""
+        if holder != _NOBODY:
+            time.sleep(CERTAIN_SECONDS * _CLOCK_RATE_MARGIN)
+        self._has_waited = True
+        return True
 
     def fence(self) -> None:
         """Advancing the epoch waits for any commit of ours that is still under way."""
-        if not self._advance(self._row.c.holder == self._holder):
-            raise Superseded("another reconciler holds the lease")
+        if not self._advance(self._is_ours):
+            raise Superseded(_SUPERSEDED)
 
     def check(self, connection: Connection) -> None:
-        if not self._hold(connection, self._epoch):
-            self._trusted_until = 0.0
-            raise Superseded("another reconciler holds the lease")
+        epoch, sent = self._epoch, _now()
+        self._note(epoch, sent, self._hold(connection, epoch))
 
     def release(self) -> None:
-        """Let a standby take over at once."""
+        """For good. A standby can take over at once."""
+        was_released = self._stopping.is_set()
         self._stopping.set()
-        self._trusted_until = 0.0
-        if self._epoch is not None:
+        if self._has_waited and not was_released:
             with contextlib.suppress(SQLAlchemyError), self._engine.begin() as connection:
-                ours = update(self._row).where(self._row.c.holder == self._holder)
-                connection.execute(ours.values(holder=_NOBODY))
+                connection.execute(update(self._row).where(self._is_ours).values(holder=_NOBODY))
+
+    def close(self) -> None:
+        self.release()
+        self._beating.join()
+        self._beats.close()
+        self._looks.close()
+
+    def _taking(self, condition: ColumnElement[bool]) -> Update:
+        taken = {"epoch": self._row.c.epoch + 1, "holder": self._signature}
+        return update(self._row).where(condition).values(taken)
+
+    def _confirmed_within(self, seconds: float) -> bool:
+        return _now() - self._confirmed_at < seconds and not self._stopping.is_set()
+
+    def _note(self, epoch: int | None, sent: float, is_held: bool) -> None:
+        """What a statement that was sent then has found."""
+        if epoch == self._epoch:
+            self._confirmed_at = max(sent, self._confirmed_at) if is_held else -TRUSTED_SECONDS
+        if not is_held:
+            raise Superseded(_SUPERSEDED)
+
+    def _patience_with(self, id: str) -> float:
+        is_locked = self._is_locked(self._looks, id)
+        if is_locked:
+            self._seen_locked = (self._looks.sessions, id)
+            return TAKEOVER_SECONDS
+        return 0.0 if self._seen_locked == (self._looks.sessions, id) else UNSEEN_SECONDS
 
     def _advance(self, condition: ColumnElement[bool]) -> bool:
         sent = _now()
         self._epoch = epoch = self._take(condition)
-        self._trusted_until = 0.0 if epoch is None else sent + TRUSTED_SECONDS
+        self._confirmed_at = -TRUSTED_SECONDS if epoch is None else sent
         return epoch is not None
 
     def _beat(self) -> None:
-        beating = (
-            update(self._row)
-            .where(self._row.c.holder == self._holder)
-            .values(beat=self._row.c.beat + 1)
-        )
         while not self._stopping.wait(BEAT_SECONDS):
-            if (epoch := self._epoch) is None:
-                continue
-            sent = _now()
-            # While the database is away the trust runs out by itself, and the ledger says why.
-            with contextlib.suppress(SQLAlchemyError):
-                with self._engine.begin() as connection:
-                    held = connection.execute(beating).rowcount
-                if epoch == self._epoch and not self._stopping.is_set():
-                    self._trusted_until = sent + TRUSTED_SECONDS if held else 0.0
+            if (epoch := self._epoch) is not None:
+                # While the database is away the trust runs out by itself, and the ledger says why.
+                with contextlib.suppress(SQLAlchemyError, Superseded):
+                    self._note(epoch, _now(), self._beats.run(self._beat_once))
+
+    def _beat_once(self, connection: Connection) -> bool:
+        beaten = {"beat": self._row.c.beat + 1, "holder": self._signature}
+        beating = update(self._row).where(self._is_ours).values(beaten)
+        return bool(connection.execute(beating).rowcount)

@@ -28,19 +28,16 @@ from sqlalchemy import (
 
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory
-from moorage_reconciler.store import records, revisions, sql
+from moorage_reconciler.store import commit_log, records, revisions, sql
 from moorage_reconciler.store.base import Store
 from moorage_reconciler.store.lease import BEAT_SECONDS, TAKEOVER_SECONDS
 from moorage_reconciler.store.location import Location
-from moorage_reconciler.store.schema import tables_of
+from moorage_reconciler.store.schema import read_one_state, tables_of
 from moorage_reconciler.store.sqlite import DatabaseInUse, SqliteStore, locked
 
-_NOT_DATA = ("alembic_version", "lease")
-_ONE_STATE = {
-    "sqlite": "BEGIN",
-    "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
-    "mysql": "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
-}
+_NOT_DATA = ("alembic_version", "commit_log", "lease")
+_NOT_DATA_KIND = "unbooked"
+"""It is kept for standbys, and would grow stale in SQLite. Reconcilers count it again."""
 
 
 def version(location: Location) -> str | None:
@@ -115,6 +112,7 @@ def restore(
                     f"{file} has a record of {largest} bytes, and {location} takes "
                     f"{database.largest_record}; raise its max_allowed_packet"
                 )
+            commit_log.restart(target)
             return _copy(source, target, tables)
 
 
@@ -144,7 +142,7 @@ def _snapshot(location: Location) -> Iterator[Connection]:
     engine = location.reader()
     try:
         with sql.translated(str(location)), engine.connect() as connection:
-            connection.exec_driver_sql(_ONE_STATE[connection.dialect.name])
+            read_one_state(connection)
             yield connection
     finally:
         engine.dispose()
@@ -155,7 +153,7 @@ def _leading(location: Location) -> Iterator[sql.Database]:
     if isinstance(location.where, Path):
         location.where.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with contextlib.closing(location.open()) as database:
-        deadline = time.monotonic() + TAKEOVER_SECONDS + BEAT_SECONDS
+        deadline = time.monotonic() + TAKEOVER_SECONDS + 2 * BEAT_SECONDS
         while not database.try_to_lead():
             if time.monotonic() > deadline:
                 raise DatabaseInUse(f"a reconciler is active on {location}; stop them all first")
@@ -182,7 +180,8 @@ def _copy(source: Connection, target: Connection, tables: list[Table]) -> int:
             for side in (source, target)
         )
         target.execute(delete(new))
-        rows = source.execute(select(old), execution_options={"yield_per": 2000})
+        data = select(old).where(old.c.kind != _NOT_DATA_KIND) if "kind" in old.c else select(old)
+        rows = source.execute(data, execution_options={"yield_per": 2000})
         for chunk in rows.mappings().partitions():
             target.execute(insert(new), [_as_text(row) for row in chunk])
     records.fold(target)
@@ -195,5 +194,6 @@ def _as_text(row: RowMapping) -> dict[str, object]:
 
 
 def _count(connection: Connection, ignoring: str = "") -> int:
-    counted = select(func.count()).where(tables_of(connection).records.c.kind != ignoring)
+    kind = tables_of(connection).records.c.kind
+    counted = select(func.count()).where(kind.not_in([ignoring, _NOT_DATA_KIND]))
     return connection.scalar(counted) or 0

@@ -34,6 +34,7 @@ from moorage_common.errors import ConfigError
 from moorage_reconciler.store import revisions, sql
 from moorage_reconciler.store.base import StoreError
 from moorage_reconciler.store.lease import TRUSTED_SECONDS, Lease
+from moorage_reconciler.store.line import Line
 from moorage_reconciler.store.mariadb_url import MariadbUrl
 from moorage_reconciler.store.schema import Tables
 from moorage_reconciler.store.shared import PATIENT_SECONDS, SharedDatabase
@@ -120,7 +121,7 @@ class _FencedLease(Lease):
 
     def _take_once(self, condition: ColumnElement[bool]) -> int | None:
         with self._engine.begin() as connection:
-            if not connection.execute(self._taking.where(condition)).rowcount:
+            if not connection.execute(self._taking(condition)).rowcount:
                 return None
             epoch: int = connection.execute(select(self._row.c.epoch)).scalar_one()
             connection.execute(update(_FENCE).values(epoch=epoch))
@@ -129,6 +130,13 @@ class _FencedLease(Lease):
     def _hold(self, connection: Connection, epoch: int | None) -> bool:
         counting = f"UPDATE {_FENCE.name} SET commits = commits + 1 WHERE id = 0 AND epoch = %s"
         return bool(connection.exec_driver_sql(counting, (epoch,)).rowcount)
+
+    def _lock(self, connection: Connection, id: str) -> None:
+        if not connection.info["galera"]:  # No other node would see it.
+            connection.exec_driver_sql("SELECT GET_LOCK(%s, 0)", (f"moorage-{id}",))
+
+    def _is_locked(self, line: Line, id: str) -> bool:
+        return line.ask("SELECT IS_USED_LOCK(%s)", f"moorage-{id}")[0][0] is not None
 
 
 class MariadbStore(SharedDatabase):
@@ -149,14 +157,13 @@ class MariadbStore(SharedDatabase):
                     log.warning("the ledger begins empty; `moorage import` copies Placement's")
             if revision is None:
                 self._create()
-        self._lease = _FencedLease(self._engine, TABLES.lease)
+        super().__init__(_FencedLease(self._engine, TABLES.lease), Line(self._engine), TABLES)
 
     def close(self) -> None:
         super().close()
         self._patient.dispose()
 
     def fence(self) -> None:
-        self._patient.dispose()  # It would wait long for a server that has gone.
         with sql.translated(self.shown), self._engine.connect() as connection:
             self._check_settings(connection, StoreError)
         super().fence()
@@ -169,6 +176,7 @@ class MariadbStore(SharedDatabase):
             yield connection
 
     def _patiently(self) -> contextlib.AbstractContextManager[Connection]:
+        self._patient.dispose()  # A kept connection would wait long for a server that has gone.
         return self._patient.begin()
 
     def _migrate(self) -> None:

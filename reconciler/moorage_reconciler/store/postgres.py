@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, create_engine, event, 
 from moorage_common.errors import ConfigError
 from moorage_reconciler.store import revisions, schema, sql
 from moorage_reconciler.store.lease import TRUSTED_SECONDS, Lease
+from moorage_reconciler.store.line import Line
 from moorage_reconciler.store.postgres_url import PostgresUrl
 from moorage_reconciler.store.shared import PATIENT_SECONDS, SharedDatabase
 
@@ -71,13 +72,29 @@ class _LockedLease(Lease):
             if connection.scalar(select(exists().where(condition))):
                 connection.exec_driver_sql(_END_STUCK_TRANSACTIONS)
             connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{TRUSTED_SECONDS:g}s'")
-            taking = self._taking.where(condition).returning(self._row.c.epoch)
+            taking = self._taking(condition).returning(self._row.c.epoch)
             epoch: int | None = connection.scalar(taking)
         return epoch
 
     def _hold(self, connection: Connection, epoch: int | None) -> bool:
         holding = "SELECT 1 FROM lease WHERE epoch = %s FOR KEY SHARE"  # Beats leave the key be.
         return connection.exec_driver_sql(holding, (epoch,)).first() is not None
+
+    def _lock(self, connection: Connection, id: str) -> None:
+        # Shared, so that it does not wait for an earlier session of ours that the server still has.
+        connection.exec_driver_sql("SELECT pg_advisory_lock_shared(%s)", (_lock_key(id),))
+
+    def _is_locked(self, line: Line, id: str) -> bool:
+        return not line.ask("SELECT pg_try_advisory_xact_lock(%s)", _lock_key(id))[0][0]
+
+
+def _lock_key(id: str) -> int:
+    return int(id[:15], 16)
+
+
+def _by_index_only(connection: Connection) -> None:
+    """A plan that was made while the log was short would go on reading all of it."""
+    connection.exec_driver_sql("SET enable_seqscan = off")
 
 
 class PostgresStore(SharedDatabase):
@@ -93,7 +110,8 @@ class PostgresStore(SharedDatabase):
                 self._migrate()
             with self._engine.connect() as connection:
                 revisions.check_usable(connection, shown)
-        self._lease = _LockedLease(self._engine, schema.OWN_DATABASE.lease)
+        tables, tail = schema.OWN_DATABASE, Line(self._engine, _by_index_only)
+        super().__init__(_LockedLease(self._engine, tables.lease), tail, tables)
 
     @contextlib.contextmanager
     def _patiently(self) -> Iterator[Connection]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection, insert, inspect, select
 
 from moorage_common.errors import MoorageError
+from moorage_reconciler.store import commit_log
 from moorage_reconciler.store.schema import tables_of
 
 HEAD = "0002"
@@ -44,6 +45,8 @@ def upgrade(connection: Connection, shown: str, to: str = HEAD) -> None:
         _create(connection)
     elif found != to:
         migrate(connection, to)
+        if to == HEAD:
+            commit_log.restart(connection)
 
 
 def _create(connection: Connection) -> None:
@@ -56,6 +59,7 @@ def write_first_rows(connection: Connection) -> None:
     tables = tables_of(connection)
     connection.execute(insert(tables.lease).values(epoch=0, holder="", beat=0))
     connection.execute(insert(tables.version).values(version_num=HEAD))
+    commit_log.restart(connection)
 
 
 def migrate(connection: Connection, to: str) -> None:

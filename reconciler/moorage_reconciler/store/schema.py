@@ -72,6 +72,13 @@ class Tables:
             Index("log_subjects_by_number", "log", "number"),
             sqlite_with_rowid=False,
         )
+        # What standbys follow. In SQLite it has only its first row.
+        self.commit_log = self.add(
+            "commit_log",
+            Column("position", BigInteger, primary_key=True, autoincrement=False),
+            Column("writer", BigInteger, nullable=False),
+            Column("body", _BODY, nullable=False),
+        )
         self.lease = self.add(
             "lease",
             Column("epoch", BigInteger, primary_key=True, autoincrement=False),
@@ -94,9 +101,19 @@ _MARIADB = {
     "mysql_collate": "utf8mb4_bin",
 }
 OWN_DATABASE = Tables("")
+_ONE_STATE = {
+    "sqlite": "BEGIN",
+    "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
+    "mysql": "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+}
 
 
 def tables_of(connection: Connection) -> Tables:
     """An engine names other tables by its execution option `tables`."""
     tables: Tables = connection.get_execution_options().get("tables", OWN_DATABASE)
     return tables
+
+
+def read_one_state(connection: Connection) -> None:
+    """First in a transaction: let all its statements see the same commits."""
+    connection.exec_driver_sql(_ONE_STATE[connection.dialect.name])

@@ -1,7 +1,7 @@
 """Attempts in place of builds, the hosts in service, and what guards devices and doubted guests.
 
-No table changes. The revision also keeps an older release out, since it would ignore the new
-records and hand out or release what they protect.
+The one new table is the log that standbys follow. The revision also keeps an older release out,
+since it would ignore the new records and hand out or release what they protect.
 """
 
 import json
@@ -11,6 +11,7 @@ from typing import Any
 from alembic import op
 
 from moorage_reconciler.store import records
+from moorage_reconciler.store.schema import tables_of
 
 revision = "0002"
 down_revision = "0001"
@@ -21,6 +22,7 @@ _ON_THE_ATTEMPT = ("attempt", "step", "ports")
 
 def upgrade() -> None:
     connection = op.get_bind()
+    tables_of(connection).commit_log.create(connection, checkfirst=True)
     records.fold(connection)  # Recent changes would hide what is written in place.
     kinds = ("instance", "build", "notice", "host")
     old = ([json.loads(body) for body in records.load(connection, kind)] for kind in kinds)

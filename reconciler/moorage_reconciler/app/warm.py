@@ -1,0 +1,18 @@
+"""Building indexes ahead of their first use, so that no request waits for the whole fleet."""
+
+import asyncio
+
+from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.search.index import index_of
+
+_CATCH_UP_SECONDS = 2.0
+_REST_SECONDS = 0.02
+
+
+async def keep_warm(ledger: Ledger) -> None:
+    await ledger.fresh()
+    await ledger.run(ledger.fleet.build_indexes(), rest=_REST_SECONDS)
+    await ledger.run(index_of(ledger.fleet).snapshot(), rest=_REST_SECONDS)
+    while True:
+        await asyncio.sleep(_CATCH_UP_SECONDS)
+        await ledger.run(index_of(ledger.fleet).snapshot(), rest=_REST_SECONDS)

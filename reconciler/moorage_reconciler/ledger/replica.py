@@ -1,0 +1,179 @@
+"""The fleet in memory, and keeping it equal to the database."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Executor
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from moorage_reconciler.ledger import codec, replay
+from moorage_reconciler.ledger.clock import Clock
+from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.unbooked import note_stored_domains, worth_sharing
+from moorage_reconciler.model.fleet import Fleet, Watcher
+from moorage_reconciler.model.healing import LAST_LISTS
+from moorage_reconciler.model.provider import PROVIDERS
+from moorage_reconciler.model.table import Changes, Table
+from moorage_reconciler.model.unbooked import UNBOOKED, Unbooked
+from moorage_reconciler.store.base import Batch, Position, SharedStore, Store, Superseded
+
+T = TypeVar("T")
+
+
+def replica_of(store: Store, clock: Clock, tables: Iterable[Table[Any]]) -> "Replica":
+    if isinstance(store, SharedStore):
+        return SharedReplica(store, clock, tables)
+    return Replica(store, clock, tables)
+
+
+class Replica:
+    """Of a database that no other process writes. Nothing else uses the fleet during a load."""
+
+    def __init__(self, store: Store, clock: Clock, tables: Iterable[Table[Any]]) -> None:
+        self.fleet = Fleet(tables)
+        self.watchers: list[Watcher] = []
+        """Those of one term. The fleet's own last as long as it does."""
+        self._store, self._clock = store, clock
+        self.fleet.watch(self._tell)
+
+    async def lead(self, executor: Executor) -> None:
+        """Get ready for a term's first write."""
+        await self.recover(executor)
+
+    async def recover(self, executor: Executor) -> None:
+        """Find out what became of a commit that failed."""
+        await _on(executor, self._store.fence)
+        self.fleet.apply(await _on(executor, self._read_again))
+        await self._count_stored_domains(executor)
+
+    def prepare(self, draft: Draft) -> None:
+        """Its batch is about to be committed."""
+
+    def publish(self, draft: Draft) -> None:
+        if any(draft.changes.values()):
+            self.fleet.apply(draft.changes)
+
+    def _tell(self, changes: Changes, roots: Collection[str]) -> None:
+        for watcher in self.watchers:
+            watcher(changes, roots)
+
+    def _read_again(self) -> Changes:
+        changes = self._differences(codec.load(self._store, self.fleet.tables))
+        # The stored providers have nothing unbooked, so that count begins again.
+        reported = self.fleet.records(UNBOOKED).items()
+        return changes | {UNBOOKED: {root: replace(each, rows=()) for root, each in reported}}
+
+    def _differences(self, loaded: Changes) -> Changes:
+        """Cut it down to what turns memory into it."""
+        for table, stored in loaded.items():
+            for key, record in self.fleet.records(table).items():
+                if stored.setdefault(key, None) == record:
+                    del stored[key]
+        return loaded
+
+    async def _count_stored_domains(self, executor: Executor) -> None:
+        def count() -> Changes:
+            draft = Draft(self.fleet, self._clock())
+            for last in draft.all(LAST_LISTS) if LAST_LISTS in self.fleet.tables else ():
+                note_stored_domains(draft, last)
+            draft.count_unbooked(self.fleet.records(UNBOOKED))
+            return draft.changes
+
+        if counted := await _on(executor, count):
+            self.fleet.apply(counted)
+
+
+class SharedReplica(Replica):
+    """It knows its place in the log of commits, so it loads only once, and outlives the terms.
+
+    What domains use beyond their claims decides what is on offer, so here that count is stored too.
+    """
+
+    _store: SharedStore
+
+    def __init__(self, store: SharedStore, clock: Clock, tables: Iterable[Table[Any]]) -> None:
+        super().__init__(store, clock, tables)
+        self.position: Position | None = None
+        """None until it has loaded, and once the log no longer goes on from where it was."""
+        self._in_doubt: Draft | None = None
+
+    async def follow(self, executor: Executor) -> bool:
+        """Apply all that was committed before this call. False if that needs a load."""
+        while self.position is not None:
+            commits = await _on(executor, self._store.commits_after, self.position)
+            self.position = None  # Also if they cannot be applied.
+            if commits is not None:
+                if commits.records:
+                    self.fleet.apply(replay.changes_of(self.fleet, commits.records))
+                self.position = commits.end
+                if commits.is_all:
+                    return True
+        return False
+
+    async def load(self, executor: Executor) -> None:
+        position, changes = await _on(executor, self._read_snapshot)
+        self.fleet.apply(changes)
+        if position.is_origin:  # A backup has no counts, so each reconciler makes the same ones.
+            await self._count_stored_domains(executor)
+            self.forget_domains()
+        self.position = position
+
+    async def lead(self, executor: Executor) -> None:
+        await _on(executor, self._store.fence)
+        if not await self.follow(executor):
+            await self.load(executor)
+        if self._store.head.is_origin and (counted := self.fleet.records(UNBOOKED)):
+            rows = _unbooked_rows({}, counted)
+            await _on(executor, self._store.commit, Batch(rows))
+            self.position = self._store.head
+
+    async def recover(self, executor: Executor) -> None:
+        await _on(executor, self._store.fence)
+        if self._in_doubt and self.position != self._store.head == self._store.attempted:
+            self.publish(self._in_doubt)
+        self._in_doubt = None
+        if self.position != self._store.head:
+            raise Superseded("the database is not as this reconciler left it")
+
+    def prepare(self, draft: Draft) -> None:
+        if counted := draft.changes.get(UNBOOKED):
+            draft.batch.records.update(_unbooked_rows(self.fleet.records(UNBOOKED), counted))
+        self._in_doubt = draft
+
+    def publish(self, draft: Draft) -> None:
+        self._in_doubt, self.position = None, None
+        super().publish(draft)
+        self.position = self._store.head
+
+    def forget_domains(self) -> None:
+        """Be as any standby is. What agents told one term is worthless in the next."""
+        self._in_doubt = None
+        if known := self.fleet.records(UNBOOKED):
+            self.fleet.apply({UNBOOKED: {root: worth_sharing(e) for root, e in known.items()}})
+
+    def _read_snapshot(self) -> tuple[Position, Changes]:
+        with self._store.snapshot() as snapshot:
+            loaded = codec.load(snapshot, [*self.fleet.tables, UNBOOKED])  # type: ignore[arg-type]
+        providers = loaded[PROVIDERS]
+        for row in (row for each in loaded[UNBOOKED].values() for row in each.rows):
+            if provider := providers.get(row.provider):
+                amount = provider.unbooked.get(row.resource_class, 0) + row.amount
+                unbooked = provider.unbooked | {row.resource_class: amount}
+                providers[row.provider] = replace(provider, unbooked=unbooked)
+        return snapshot.position, self._differences(loaded)
+
+
+def _unbooked_rows(
+    before: Mapping[str, Unbooked], after: Mapping[str, Unbooked | None]
+) -> dict[tuple[str, str], str | None]:
+    """A host whose domains are all booked has none, whatever it reports."""
+    return {
+        (UNBOOKED.name, root): codec.encode(new) if new else None
+        for root, each in after.items()
+        if (new := worth_sharing(each)) != worth_sharing(before.get(root))
+    }
+
+
+def _on(executor: Executor, work: Callable[..., T], *arguments: object) -> "asyncio.Future[T]":
+    return asyncio.get_running_loop().run_in_executor(executor, work, *arguments)
