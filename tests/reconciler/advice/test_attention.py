@@ -47,6 +47,7 @@ async def test_it_names_each_concern_and_narrows_to_a_host_or_a_guest():
             "cannot_build": ["odd"],
             "hold": ["held"],
             "disabled": ["odd"],
+            "loss": ["busy"],
         }
         texts = {e["kind"]: e["first"][0]["text"] for e in answer["concerns"] if e["total"]}
         assert (texts["cannot_build"], texts["disabled"]) == ("no KVM", "a fan")
