@@ -185,11 +185,19 @@ class AgentLaunchConfig(Section, frozen=True):
     parallel_builds: Annotated[int, Meta(ge=1, le=256)] = 4
     max_image_gb: Annotated[float, Meta(gt=0, le=1e6)] = 100
     download_timeout: Duration = "1h"
+    volume_protocols: tuple[Literal["rbd", "iscsi"], ...] = ()
+    shares: Annotated[dict[Name, Name], Meta(max_length=1024)] = {}
+    storage_ip: Name | None = None
 
     def __post_init__(self) -> None:
         if self.directory and not self.directory.startswith("/"):
             raise ValueError(f"directory: expected an absolute path, got {self.directory!r}")
         _check_duration("download_timeout", self.download_timeout, "100ms", "1d")
+        for share, path in self.shares.items():
+            if not path.startswith("/"):
+                raise ValueError(f"shares: expected an absolute path for {share!r}, got {path!r}")
+        if self.storage_ip:
+            _parsed("storage_ip", ipaddress.ip_address, self.storage_ip)
 
 
 class MigrationConfig(Section, frozen=True):

@@ -117,6 +117,7 @@ class Scanner:
             launches=self._settings.launches,
             abilities=self._settings.abilities if self.takes_orders else (),
             shut_off_disks_only=self._settings.config.count_shut_off == "disks",
+            storage_ip=self._settings.config.launch.storage_ip,
         )
         if self._readiness:
             tree, more = self._readiness.review(tree, facts, listed=not self.waiting_for_libvirt)

@@ -14,11 +14,13 @@ from moorage_common.wire.builds import (
     ADOPTED_POWER,
     MIGRATE,
     POWER,
+    RELAYED_IMAGES,
     RESIZE,
     VOLUMES,
 )
 from moorage_common.wire.console import ADOPTED_CONSOLE, CONSOLE
 from moorage_common.wire.first_boot import SEED, VLAN_AND_MTU
+from moorage_common.wire.volumes import volume_ability
 
 DEFAULT_LIBVIRT_URI = "qemu:///system"
 
@@ -38,7 +40,10 @@ class Settings:
     @property
     def abilities(self) -> tuple[str, ...]:
         """What the configuration lets the reconciler ask for, besides builds."""
-        allowed = {
+        launch = self.config.launch
+        protocols = (*launch.volume_protocols, *(["share"] if launch.shares else []))
+        allowed = dict.fromkeys(map(volume_ability, protocols), self.launches) | {
+            RELAYED_IMAGES: self.launches,
             SEED: self.launches,
             VLAN_AND_MTU: self.launches,
             POWER: self.launches,

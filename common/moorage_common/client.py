@@ -1,6 +1,7 @@
 """A typed client for the reconciler's HTTP API."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -80,17 +81,30 @@ class Client:
         except msgspec.DecodeError as error:
             raise MoorageError(f"{self.url} does not answer like Moorage: {error}") from error
 
+    @contextlib.contextmanager
+    def download(self, path: str, params: Params, silence: float) -> Iterator[httpx.Response]:
+        """An answer that has yet to be read. One that breaks off raises `Unreachable`."""
+        timeout = httpx.Timeout(silence, connect=CONNECT_SECONDS)
+        options = {"params": params, "headers": self._authorization(), "timeout": timeout}
+        with contextlib.closing(self._send("GET", path, stream=True, **options)) as response:
+            try:
+                yield response
+            except httpx.HTTPError as error:
+                raise _unreachable(self.url, error) from error
+
     def _authorization(self) -> dict[str, str]:
         token = self._token()
         if token and not (token.isascii() and token.isprintable()):
             raise ConfigError("the token holds characters that no token has")
         return {"Authorization": f"Bearer {token}"} if token else {}
 
-    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def _send(self, method: str, path: str, stream: bool = False, **options: Any) -> httpx.Response:
         failures: list[MoorageError] = []
         for _ in self._urls:
             try:
-                response = self._http.request(method, self.url + path, **options)
+                request = self._http.build_request(method, self.url + path, **options)
+                if not (response := self._http.send(request, stream=stream)).is_success:
+                    response.read()
             except httpx.HTTPError as error:
                 failures.append(_unreachable(self.url, error))
                 untouched = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)

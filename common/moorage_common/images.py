@@ -14,7 +14,7 @@ from moorage_common.errors import MoorageError
 SILENCE_SECONDS = 60.0
 _CHUNK_BYTES = 1024**2
 
-_Content = tuple[int, Iterator[bytes]]
+Content = tuple[int, Iterator[bytes]]
 """The size that it announces, and its bytes."""
 
 
@@ -28,7 +28,7 @@ class NoSuchImage(Unfetchable):
 
 def open_image(
     url: str, silence: float = SILENCE_SECONDS
-) -> contextlib.AbstractContextManager[_Content]:
+) -> contextlib.AbstractContextManager[Content]:
     with contextlib.suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https"):
@@ -41,11 +41,12 @@ def open_image(
 def shown(url: str) -> str:
     """Without a password, or the signature in its query."""
     parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    server = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if parts.scheme else ""
+    return server + parts.path
 
 
 @contextlib.contextmanager
-def _from_file(path: Path) -> Iterator[_Content]:
+def _from_file(path: Path) -> Iterator[Content]:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -58,7 +59,7 @@ def _from_file(path: Path) -> Iterator[_Content]:
 
 
 @contextlib.contextmanager
-def _from_server(url: str, silence: float) -> Iterator[_Content]:
+def _from_server(url: str, silence: float) -> Iterator[Content]:
     try:
         with httpx.stream(
             "GET",

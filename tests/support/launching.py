@@ -22,6 +22,9 @@ from tests.support.ledgers import ManualClock, MemoryStore, reconciler
 INSTANCES = "/v1/projects/web/compute/instances"
 TENANT = {"X-Auth-Token": "dev:web", "X-Roles": "member"}
 
+_ABILITIES = (builds.POWER, builds.RESIZE, builds.VOLUMES, builds.PORTS, builds.RELAYED_IMAGES)
+_ABILITIES += ("rbd-volumes", "iscsi-volumes", "share-volumes")
+
 
 class SimBuilder(SimAgent):
     """Each `work` takes every order one stage further. Set `failure` to fail every build."""
@@ -30,7 +33,7 @@ class SimBuilder(SimAgent):
     """The UUIDs of domains that any builder made. Like a real domain's marks, they migrate."""
 
     def __init__(self, name, tree=None, launches=True):
-        abilities = (builds.POWER, builds.RESIZE, builds.VOLUMES, builds.PORTS) if launches else ()
+        abilities = _ABILITIES if launches else ()
         super().__init__(name, replace(tree or host_tree(), launches=launches, abilities=abilities))
         self.failure = self.task_failure = None
         self.tasks = {}

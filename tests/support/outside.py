@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage_common.wire.builds import NetworkSpec, VolumeSpec
 from moorage_reconciler.instances.sources import Held, Sources, StepFailed, from_catalogue
-from moorage_reconciler.model.catalogue import Network, Volume
+from moorage_reconciler.model.catalogue import Image, Network, Volume
 from moorage_reconciler.model.errors import Invalid
 from tests.support.ledgers import uuid_of
 
@@ -146,4 +146,5 @@ class _Entries:
 
 
 def _volume(asker, ref):
-    return Volume(ref, asker.project, PREFIX, uuid_of(ref), id=uuid_of(ref))
+    bootable = Image(ref, "", "raw", "")
+    return Volume(ref, asker.project, "rbd", uuid_of(ref), id=uuid_of(ref), image=bootable)

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import fromstring
 from moorage_agent.launch.disk_users import DiskUsers
 from moorage_agent.launch.failures import NotAnywhere, NotHere
 from moorage_agent.launch.formats import BadImage
+from moorage_agent.launch.remote_volumes import UNAVAILABLE, Shares, remote_disk, remote_place
 from moorage_agent.launch.volumes import VolumeDisk, as_disk, volume_places
 from moorage_agent.virt.control import Control, VirtError
 from moorage_common.wire.builds import NetworkSpec, VolumeSpec
@@ -45,31 +46,42 @@ def _tells_vlans_apart(network: NetworkSpec) -> bool:
     return is_open_vswitch(network) or (filtering.exists() and filtering.read_text().strip() == "1")
 
 
-def find_volumes(control: Control, specs: Sequence[VolumeSpec], instance: str) -> list[VolumeDisk]:
-    volumes = [_find_volume(control, each) for each in specs]
-    check_volumes_free(control, specs, instance)
+def find_volumes(
+    control: Control, specs: Sequence[VolumeSpec], instance: str, shares: Shares
+) -> list[VolumeDisk]:
+    volumes = [_find_volume(control, each, instance, shares) for each in specs]
+    check_volumes_free(control, specs, instance, shares)
     return volumes
 
 
-def _find_volume(control: Control, spec: VolumeSpec) -> VolumeDisk:
+def _find_volume(control: Control, spec: VolumeSpec, instance: str, shares: Shares) -> VolumeDisk:
     name = f"{spec.pool}/{spec.volume}"
     try:
+        if spec.remote:
+            return remote_disk(spec, instance, shares)
         volume = fromstring(control.volume(spec.pool, spec.volume))
         return as_disk(fromstring(control.pool(spec.pool)), volume)
     except VirtError as error:
-        raise NotHere("a volume is not available on the host", f"{name}: {error}") from error
+        raise NotHere(UNAVAILABLE, f"{name}: {error}") from error
     except BadImage as error:
         raise NotAnywhere(f"a volume {error}", f"{name} {error}") from error
 
 
-def check_volumes_free(control: Control, specs: Sequence[VolumeSpec], instance: str) -> None:
+def check_volumes_free(
+    control: Control, specs: Sequence[VolumeSpec], instance: str, shares: Shares
+) -> None:
     """A domain that only reads one, or has an overlay on it, would be harmed by a write too."""
     if not specs:
         return
     users = DiskUsers(control)
     users.add_domains(each for each in control.descriptions() if each.uuid != instance)
     for spec in specs:
-        for user in filter(None, map(users.of, volume_places(control, spec.pool, spec.volume))):
+        places = (
+            volume_places(control, spec.pool, spec.volume)
+            if not spec.remote
+            else [remote_place(spec.remote, shares)]
+        )
+        for user in filter(None, map(users.of, places)):
             detail = f"{user} has {spec.pool}/{spec.volume}"
             raise NotAnywhere("a volume is attached to another guest", detail)
     if users.unread_domains:

@@ -16,6 +16,7 @@ from moorage_agent.launch.failures import NotHere
 from moorage_agent.launch.host import BuildHost
 from moorage_agent.launch.recheck import release_slices
 from moorage_agent.launch.records import FORMAT, AttemptRecord
+from moorage_agent.launch.remote_volumes import forget_passwords
 from moorage_agent.launch.removal import plan_removal, remove_files
 from moorage_agent.launch.storage import DISK, EVACUATED, SEED_ISO, STARTED
 from moorage_agent.virt import marks
@@ -152,6 +153,7 @@ class LocalAttempt:
         self.keep(plan.kept)
         if own:
             control.remove(instance, plan.keep_nvram, plan.keep_tpm)
+        forget_passwords(control, self.directory, instance)
         self.keep(release_slices(self.site, self.record))
         if spare := self.record.next_claim:
             self.keep(release_slices(self.site, structs.replace(self.record, claim=spare)))

@@ -18,6 +18,7 @@ from moorage_agent.launch.definition import Disks, domain_xml
 from moorage_agent.launch.failures import BuildFailure, Interrupted, NotAnywhere, NotHere
 from moorage_agent.launch.files import NO_FILE, file_id
 from moorage_agent.launch.recheck import release_slices, take_devices
+from moorage_agent.launch.remote_volumes import store_passwords
 from moorage_agent.launch.removal import plan_removal
 from moorage_agent.launch.seed import write_seed
 from moorage_agent.launch.storage import CONSOLE, DISK, GB, STARTED, BaseImage
@@ -101,8 +102,9 @@ class GuestBuilder:
                 networks.result()
 
         self._begin("block_device_mapping", disk=None)
-        volumes = find_volumes(self._control, guest.volumes, self._instance)
+        volumes = find_volumes(self._control, guest.volumes, self._instance, self._site.shares)
         storage.make_directory(attempt.directory)
+        store_passwords(self._control, attempt.directory, self._instance, guest.volumes)
         note_identities(attempt.directory, volumes, self._site.settings.sysfs)
         base = self._site.images.get(guest.image, attempt.directory, check) if guest.image else None
         if size := self._root_size(base):
@@ -159,7 +161,8 @@ class GuestBuilder:
         if attempt.power() == "off":
             with holding(self._site.slots, self._check):
                 self._check()
-                check_volumes_free(self._control, self._guest.volumes, self._instance)
+                volumes, shares = self._guest.volumes, self._site.shares
+                check_volumes_free(self._control, volumes, self._instance, shares)
                 self._take_devices()
                 self._control.start_paused(self._instance)
         if attempt.power() == "paused":

@@ -154,7 +154,7 @@ def _add_volume(devices: Element, volume: VolumeDisk, position: int) -> Element:
 def _add_disk(devices: Element, volume: VolumeDisk, position: int) -> Element:
     disk = add(devices, "disk", type=volume.kind, device="disk")
     add(disk, "driver", name="qemu", type=volume.format, discard="unmap")
-    disk.append(volume.source)
+    disk.extend((volume.source, *volume.more))
     add(disk, "target", dev=f"vd{_letters(position)}", bus="virtio")
     return disk
 

@@ -1,25 +1,86 @@
-"""Copying an image from its URL, within a size and a time."""
+"""Copying an image from its URL or from the reconciler, within a size and a time."""
 
+import contextlib
 import hashlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
+
+import structlog
 
 from moorage_agent.launch.failures import NotAnywhere, NotHere
-from moorage_common.images import SILENCE_SECONDS, NoSuchImage, Unfetchable, open_image, shown
+from moorage_agent.launch.waiting import CHECK_SECONDS
+from moorage_agent.sync import Backoff, asked_delay, may_pass
+from moorage_common.client import Client
+from moorage_common.errors import ApiError, MoorageError
+from moorage_common.images import (
+    SILENCE_SECONDS,
+    Content,
+    NoSuchImage,
+    Unfetchable,
+    open_image,
+    shown,
+)
+from moorage_common.wire.builds import IMAGES_PATH, NO_SUCH_IMAGE, ImageSpec
+
+log = structlog.get_logger()
 
 _UNFETCHED = "the image could not be fetched"
+_RETRY_SECONDS = 1.0, 30.0
+
+
+class _Away(Unfetchable):
+    """Every host depends on the reconciler and its source alike, so another would do no better."""
+
+    delay = 0.0
+
+
+class Relay(NamedTuple):
+    """The reconciler, which gives a host the images that it has orders for."""
+
+    make_client: Callable[[], Client]
+    host_id: str
+
+    @contextlib.contextmanager
+    def open(self, path: str, silence: float) -> Iterator[Content]:
+        try:
+            with (
+                self.make_client() as client,
+                client.download(path, {"hostId": self.host_id}, silence) as response,
+            ):
+                yield int(response.headers.get("Content-Length", 0)), response.iter_raw()
+        except MoorageError as error:
+            if isinstance(error, ApiError) and error.body.code == NO_SUCH_IMAGE:
+                raise NoSuchImage(str(error)) from error
+            if not may_pass(error):
+                raise Unfetchable(str(error)) from error
+            away = _Away(str(error))
+            away.delay = asked_delay(error)
+            raise away from error
+
+
+def algorithm_of(digest: str) -> str:
+    return f"sha{4 * len(digest)}"
 
 
 def download(
-    url: str, target: Path, most_bytes: int, seconds: float, check: Callable[[], None]
+    image: ImageSpec,
+    target: Path,
+    most_bytes: int,
+    seconds: float,
+    check: Callable[[], None],
+    relay: Relay | None,
 ) -> str:
-    """Write it to `target`, durably, and return its SHA-256. `check` may raise to stop it."""
-    digest, deadline = hashlib.sha256(), time.monotonic() + seconds
-    silence = min(seconds, SILENCE_SECONDS)
-    try:
-        with target.open("wb") as file, open_image(url, silence) as (size, chunks):
+    """Write it to `target`, durably, and return its digest. `check` may raise to stop it."""
+    url, deadline, backoff = image.url, time.monotonic() + seconds, Backoff(*_RETRY_SECONDS)
+    opened = relay.open if relay and url.startswith(IMAGES_PATH) else open_image
+
+    def copy() -> str:
+        digest, silence = hashlib.new(algorithm_of(image.digest)), min(seconds, SILENCE_SECONDS)
+        check()
+        with target.open("wb") as file, opened(url, silence) as (size, chunks):
             _limit(url, size, most_bytes)
             for chunk in chunks:
                 check()
@@ -30,10 +91,21 @@ def download(
                 file.write(chunk)
             file.flush()
             os.fsync(file.fileno())
-    except Unfetchable as error:
-        failure = NotAnywhere if isinstance(error, NoSuchImage) else NotHere
-        raise failure(_UNFETCHED, str(error)) from error
-    return digest.hexdigest()
+        return digest.hexdigest()
+
+    while True:
+        try:
+            return copy()
+        except _Away as error:
+            if (again := time.monotonic() + max(backoff.delay(), error.delay)) > deadline:
+                raise NotHere(_UNFETCHED, str(error)) from error
+            log.warning("an image has to wait", image=url, error=str(error))
+        except Unfetchable as error:
+            failure = NotAnywhere if isinstance(error, NoSuchImage) else NotHere
+            raise failure(_UNFETCHED, str(error)) from error
+        while time.monotonic() < again:
+            check()
+            time.sleep(CHECK_SECONDS)
 
 
 def _limit(url: str, size: int, most_bytes: int) -> None:

@@ -16,6 +16,7 @@ from moorage_agent.gaps import Gaps
 from moorage_agent.identity import boot_id
 from moorage_agent.launch.claim import make_claim
 from moorage_agent.launch.disk_users import DiskUsers
+from moorage_agent.launch.downloads import Relay
 from moorage_agent.launch.firmware import mmio_window
 from moorage_agent.launch.in_use import read_holdings
 from moorage_agent.launch.platform import Platform, choose_platform
@@ -43,13 +44,15 @@ class BuildHost:
         directory: Path,
         records: AttemptRecords,
         rescan: Callable[[], None],
+        relay: Relay | None = None,
     ) -> None:
         config = settings.config
         self.settings = settings
         self.records = records
         self.rescan = rescan
         self.guests = directory / "guests"
-        self.images = ImageCache(directory / IMAGES, config.launch)
+        self.images = ImageCache(directory / IMAGES, config.launch, relay)
+        self.shares = config.launch.shares
         timeout = parse_duration(config.libvirt.timeout)
         self.control = Migrations(settings.libvirt_uri or "", timeout)
         self.sending: dict[str, Future[int | None]] = {}

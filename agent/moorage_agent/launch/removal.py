@@ -15,6 +15,7 @@ from moorage_agent.launch.storage import (
     DISK,
     EVACUATED,
     HALTING,
+    HAS_SECRETS,
     NVRAM,
     PARTIAL,
     SEED_ISO,
@@ -26,7 +27,7 @@ from moorage_agent.launch.storage import (
 from moorage_agent.virt.control import Control, FoundDomain
 from moorage_common.files import sync_directory
 
-_SMALL_FILES = (PARTIAL, STARTED, NVRAM, HALTING, SEED_ISO, VOLUME_IDS, EVACUATED)
+_SMALL_FILES = (PARTIAL, STARTED, NVRAM, HALTING, SEED_ISO, VOLUME_IDS, HAS_SECRETS, EVACUATED)
 _MADE = re.compile("|".join([rf"{re.escape(CONSOLE)}(\.[0-9]+)?", *map(re.escape, _SMALL_FILES)]))
 """Beside the disk. virtlogd numbers the older parts of a log."""
 _NOT_MADE = "Moorage did not make it"

@@ -16,6 +16,7 @@ from pathlib import Path
 import structlog
 
 from moorage_agent.console.sessions import Consoles
+from moorage_agent.launch.downloads import Relay
 from moorage_agent.launch.host import BuildHost
 from moorage_agent.launch.reboots import Reboots
 from moorage_agent.launch.records import AttemptRecords, make_directory
@@ -61,7 +62,8 @@ def launching(
     fcntl.flock(lock, fcntl.LOCK_EX)
     try:
         records = AttemptRecords(directory, service.news.set)
-        site = BuildHost(settings, launch_directory(settings, state_dir), records, rescan)
+        relay = Relay(make_client, host_id)
+        site = BuildHost(settings, launch_directory(settings, state_dir), records, rescan, relay)
     except BaseException:
         lock.close()
         raise

@@ -16,7 +16,7 @@ import structlog
 
 from moorage_agent.config import AgentLaunchConfig
 from moorage_agent.discovery.storage import DEFAULT_PATH
-from moorage_agent.launch.downloads import download
+from moorage_agent.launch.downloads import Relay, algorithm_of, download
 from moorage_agent.launch.failures import NotAnywhere, NotHere
 from moorage_agent.launch.files import is_locked, is_plain_file
 from moorage_agent.launch.formats import BadImage, virtual_size
@@ -39,13 +39,15 @@ HALTING = "halting.rom"
 """The firmware of a cold move's carrier."""
 VOLUME_IDS = "volume-ids"
 """Which disk each volume's path has stood for on this host."""
+HAS_SECRETS = "has-secrets"
+"""libvirt may have passwords of its volumes."""
 EVACUATED = "evacuated"
 """Left by the host that has taken the guest over."""
 
 _QEMU_IMG_SECONDS = 120
 _UNUSED_KEPT_SECONDS = 7 * 86400
 _UNUSED = ".unused"
-_SHA256 = re.compile("[0-9a-f]{64}")
+_DIGEST = re.compile("[0-9a-f]{64}|[0-9a-f]{128}")
 
 
 class BaseImage(NamedTuple):
@@ -138,7 +140,10 @@ def files_around(guests: Path) -> Iterator[Path]:
 class ImageCache:
     """A file gets its checksum as its name only once it is whole, checked and on disk."""
 
-    def __init__(self, directory: Path, config: AgentLaunchConfig) -> None:
+    def __init__(
+        self, directory: Path, config: AgentLaunchConfig, relay: Relay | None = None
+    ) -> None:
+        self._relay = relay
         self.directory = directory
         self._config = config
         self._locks: dict[str, threading.Semaphore] = {}
@@ -146,8 +151,8 @@ class ImageCache:
 
     def get(self, image: ImageSpec, scratch: Path, check: InterruptCheck) -> BaseImage:
         """A partial download lies in `scratch`, and so goes with its attempt."""
-        path = self.directory / image.sha256
-        with holding(self._locks.setdefault(image.sha256, threading.Semaphore()), check):
+        path = self.directory / image.digest
+        with holding(self._locks.setdefault(image.digest, threading.Semaphore()), check):
             path.with_suffix(_UNUSED).unlink(missing_ok=True)
             if result_of(in_background("checksum", lambda: self._is_intact(path)), check):
                 return BaseImage(path, image.format, _checked_size(path, image))
@@ -164,7 +169,7 @@ class ImageCache:
             return BaseImage(path, image.format, size)
 
     def files(self) -> list[Path]:
-        named = (each for each in self.directory.glob("*") if _SHA256.fullmatch(each.name))
+        named = (each for each in self.directory.glob("*") if _DIGEST.fullmatch(each.name))
         return [each for each in named if is_plain_file(each)]
 
     def evict(self, in_use: Collection[str]) -> None:
@@ -201,7 +206,7 @@ class ImageCache:
             return False
         if (stamp := _stamp(path)) != self._verified.get(path.name):
             with path.open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != path.name:
+                if hashlib.file_digest(file, algorithm_of(path.name)).hexdigest() != path.name:
                     return False
             self._verified[path.name] = stamp
         return True
@@ -211,10 +216,10 @@ class ImageCache:
         seconds = parse_duration(self._config.download_timeout)
         partial.unlink(missing_ok=True)  # An abandoned download may still be writing to it.
         fetching = in_background(
-            "image", lambda: download(image.url, partial, most, seconds, check)
+            "image", lambda: download(image, partial, most, seconds, check, self._relay)
         )
-        if (found := result_of(fetching, check)) != image.sha256:
-            detail = f"{shown(image.url)} has the SHA-256 {found}, not {image.sha256}"
+        if (found := result_of(fetching, check)) != image.digest:
+            detail = f"{shown(image.url)} has the SHA-{4 * len(found)} {found}, not {image.digest}"
             raise NotAnywhere("the image does not match its checksum", detail)
 
 

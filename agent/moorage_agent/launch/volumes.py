@@ -21,6 +21,8 @@ class VolumeDisk(NamedTuple):
     """libvirt's disk type."""
     source: Element
     format: str
+    more: tuple[Element, ...] = ()
+    """The disk's other children."""
 
 
 def as_disk(pool: Element, volume: Element) -> VolumeDisk:
@@ -81,6 +83,10 @@ def place_of(disk: Element) -> DiskSource | None:
         return source.get("file") or source.get("dev")
     name = source.get("name", "").strip("/")
     return protocol, f"{name}/0" if protocol == "iscsi" and "/" not in name else name
+
+
+def disks_by_serial(domain: Element) -> dict[str, Element]:
+    return {each.findtext("serial", ""): each for each in domain.iterfind("devices/disk[serial]")}
 
 
 def volume_places(control: Control, pool_name: str, volume: str) -> list[DiskSource]:

@@ -2,10 +2,12 @@
 
 import copy
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement
+from xml.etree.ElementTree import Element, SubElement, fromstring
 
 from moorage_agent.launch.claim_xml import with_claim
+from moorage_agent.launch.elements import remove
 from moorage_agent.launch.records import Claim
+from moorage_agent.launch.volumes import disks_by_serial
 from moorage_agent.virt import marks
 from moorage_agent.virt.domain_xml import kibibytes
 from moorage_common.wire.base import Uuid, Wire
@@ -26,6 +28,8 @@ class Berth(Wire, frozen=True):
     """What is behind each path, as `identity_of` says."""
     must_pin: bool = False
     """It has dedicated CPUs, which no guest may float over."""
+    sources: dict[str, str] = {}
+    """The XML by which it reaches each of another service's network volumes, by serial number."""
 
 
 def relocate(domain: Element, directory: Path, images: Path, berth: Berth) -> None:
@@ -40,6 +44,11 @@ def relocate(domain: Element, directory: Path, images: Path, berth: Berth) -> No
         element.text = element.text and there(element.text)
         element.attrib.update({name: there(value) for name, value in element.items()})
     marks.read(domain)["attempt"] = berth.attempt
+    for serial, disk in disks_by_serial(domain).items():
+        if source := berth.sources.get(serial):
+            remove(disk, "./source")
+            remove(disk, "./auth")  # Where libvirt puts it in what it sends.
+            disk.append(fromstring(source))
 
 
 def reclaim(

@@ -1,7 +1,7 @@
 """A move's destination: making room for the guest, and saying what has come."""
 
 import os
-from xml.etree.ElementTree import fromstring
+from xml.etree.ElementTree import fromstring, tostring
 
 import msgspec
 
@@ -11,7 +11,7 @@ from moorage_agent.launch.build import GuestBuilder
 from moorage_agent.launch.failures import NotHere
 from moorage_agent.launch.files import file_id
 from moorage_agent.launch.storage import DISK, STARTED
-from moorage_agent.launch.volumes import place_of
+from moorage_agent.launch.volumes import disks_by_serial, place_of
 from moorage_agent.moves import adopted, carrier
 from moorage_agent.moves.berth import Berth
 from moorage_agent.moves.identity import identity_of, written_disks
@@ -42,11 +42,18 @@ def receive(task: LocalTask, wanted: ReceiveTask) -> None:
     attempt.note(may_have_domain=True, move=order.attempt)
     if wanted.link_from and (attempt.directory / DISK).exists():
         link_disk(task, attempt, wanted.link_from)
-    places = map(place_of, written_disks(fromstring(xml)))
+    domain = fromstring(xml)
+    places = map(place_of, written_disks(domain))
     volumes = {e: identity_of(e, site.settings.sysfs) for e in places if isinstance(e, str)}
     assert attempt.record.claim is not None
     folders = str(attempt.directory), str(site.images.directory)
-    berth = Berth(order.attempt, *folders, attempt.record.claim, site.cpus_by_node(), volumes)
+    sources = {
+        serial: tostring(source, encoding="unicode")
+        for serial, disk in disks_by_serial(domain).items()
+        for source in disk.iterfind("source[@protocol]")
+    }
+    claim, cpus = attempt.record.claim, site.cpus_by_node()
+    berth = Berth(order.attempt, *folders, claim, cpus, volumes, sources=sources)
     task.note(move=MoveProgress(berth=msgspec.json.encode(berth).decode()))
 
 

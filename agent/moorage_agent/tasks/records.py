@@ -48,10 +48,9 @@ class TaskRecords(RecordFolder[TaskRecord]):
     kind = TaskRecord
 
     def put(self, record: TaskRecord) -> TaskRecord:
-        """The record of a task that has ended outlives its instance, and user data must not."""
-        guest = getattr(record.task, "guest", None)
-        if guest and self._has_ended(record):
-            record = replace(record, task=replace(record.task, guest=replace(guest, seed=Seed())))
+        """The record of a task that has ended outlives its instance, and secrets must not."""
+        if self._has_ended(record):
+            record = replace(record, task=_without_secrets(record.task))
         return super().put(record)
 
     def _key(self, record: TaskRecord) -> str:
@@ -62,3 +61,12 @@ class TaskRecords(RecordFolder[TaskRecord]):
 
     def is_damaged(self, id: str) -> bool:
         return self.get(id) is None and self._path(id).exists()
+
+
+def _without_secrets(task: Task) -> Task:
+    if guest := getattr(task, "guest", None):
+        volumes = tuple(replace(each, remote=None) for each in guest.volumes)
+        return replace(task, guest=replace(guest, seed=Seed(), volumes=volumes))
+    if volume := getattr(task, "volume", None):
+        return replace(task, volume=replace(volume, remote=None))
+    return task

@@ -6,10 +6,12 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, fromstring, tostring
 
 from moorage_agent.launch.attachments import find_volumes
+from moorage_agent.launch.attempt import LocalAttempt
 from moorage_agent.launch.definition import add_volume
 from moorage_agent.launch.elements import remove
-from moorage_agent.launch.failures import NotHere
-from moorage_agent.launch.volumes import place_of, volume_places
+from moorage_agent.launch.failures import BuildFailure, NotHere
+from moorage_agent.launch.remote_volumes import forget_passwords, store_passwords
+from moorage_agent.launch.volumes import disks_by_serial, place_of, volume_places
 from moorage_agent.moves.identity import note_identities
 from moorage_agent.tasks.local import LocalTask
 from moorage_agent.virt.control import VirtError
@@ -21,6 +23,14 @@ _SAVED = "the guest's memory is saved; start it first"
 
 
 def attach(task: LocalTask, spec: VolumeSpec) -> None:
+    try:
+        _attach(task, spec)
+    except BuildFailure:
+        _forget_password(task, spec)
+        raise
+
+
+def _attach(task: LocalTask, spec: VolumeSpec) -> None:
     control, disk_in = task.control, _finder(task, spec)
     if control.has_saved_state(task.instance):
         raise NotHere(_SAVED)
@@ -28,10 +38,12 @@ def attach(task: LocalTask, spec: VolumeSpec) -> None:
     # Only its next boot has it if the guest let go after a detach had given up.
     disk = next((each for each in map(disk_in, (live, saved)) if each is not None), None)
     if disk is None:
-        (volume,) = find_volumes(control, [spec], task.instance)
+        (volume,) = find_volumes(control, [spec], task.instance, task.site.shares)
         if record := task.site.records.active(task.instance):
             note_identities(Path(record.directory), [volume], task.site.settings.sysfs)
         disk = add_volume(volume, live, saved)
+    if spec.remote:
+        store_passwords(control, _directory(task), task.instance, [spec])
     disk = deepcopy(disk)
     remove(disk, "address")  # The other definition may have something else in that slot.
     if disk_in(live) is None:
@@ -73,6 +85,17 @@ def detach(task: LocalTask, spec: VolumeSpec, timeout: float) -> None:
     if (disk := disk_in(saved)) is not None:
         saved.findall("devices")[0].remove(disk)
         control.define(tostring(saved, encoding="unicode"))
+    _forget_password(task, spec)
+
+
+def _forget_password(task: LocalTask, spec: VolumeSpec) -> None:
+    domains = (_live(task), _saved(task)) if spec.remote else ()
+    if domains and all(_finder(task, spec)(each) is None for each in domains):
+        forget_passwords(task.control, _directory(task), task.instance, spec.volume)
+
+
+def _directory(task: LocalTask) -> Path:
+    return LocalAttempt.behind(task.site, task.instance, task.domain()).directory
 
 
 def _live(task: LocalTask) -> Element:
@@ -91,6 +114,8 @@ def _why_not_plugged(error: VirtError) -> str:
 
 def _finder(task: LocalTask, spec: VolumeSpec) -> Callable[[Element], Element | None]:
     """Gives a domain's disk that is the volume, or a snapshot of it."""
+    if spec.remote:
+        return lambda domain: disks_by_serial(domain).get(spec.volume)
     places = volume_places(task.control, spec.pool, spec.volume)
     if not places:
         detail = f"pool {spec.pool} is missing or inactive, or has no {spec.volume}"

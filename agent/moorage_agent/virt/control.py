@@ -271,6 +271,23 @@ class Control:
                 )
                 domain.undefineFlags(flags if _is_qemu(domain) else 0)
 
+    def set_secret(self, usage: str, xml: str, value: str) -> None:
+        """One for iSCSI. libvirt refuses a second with that usage."""
+
+        def ask(connection: Any) -> None:
+            known = (each for each in connection.listAllSecrets() if each.usageID() == usage)
+            (next(known, None) or connection.secretDefineXML(xml)).setValue(value.encode())
+
+        self._relayed(ask)
+
+    def remove_secrets(self, usage_prefix: str) -> None:
+        def ask(connection: Any) -> None:
+            for each in connection.listAllSecrets():
+                if (each.usageID() or "").startswith(usage_prefix):
+                    each.undefine()
+
+        self._relayed(ask)
+
     def network_is_active(self, name: str) -> bool:
         return self._relayed(lambda virt: bool(virt.networkLookupByName(name).isActive()))
 

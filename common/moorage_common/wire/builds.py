@@ -19,18 +19,33 @@ from moorage_common.wire.base import Count, Name, Positive, Sentence, Symbol, Uu
 from moorage_common.wire.console import ConsoleCall
 from moorage_common.wire.first_boot import Firmware, FixedAddress, Mtu, Seed, Vlan
 from moorage_common.wire.migration import BerthText, CpuText, Endpoint, FilePath, MoveProgress
+from moorage_common.wire.volumes import RemoteVolume
 
 BUILDS_PATH = "/v1/sync/builds"
+IMAGES_PATH = "/v1/sync/images"
+NO_SUCH_IMAGE = "NO_SUCH_IMAGE"
+"""The error code that says: no host can fetch it."""
 
 Step = Literal["networking", "block_device_mapping", "spawning"]
 ImageFormat = Literal["qcow2", "raw"]
 NetworkKind = Literal["network", "bridge", "sriov"]
 
 
-class ImageSpec(Wire, frozen=True):
+class ImageSpec(Wire, frozen=True, omit_defaults=True):
     url: str
+    """One under `IMAGES_PATH` is the reconciler's, and takes the ability `relayed-images`."""
     format: ImageFormat
-    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$", max_length=64)]
+    sha256: Annotated[str, Meta(pattern=r"^([0-9a-f]{64})?$(?!\n)")]
+    sha512: Annotated[str, Meta(pattern=r"^([0-9a-f]{128})?$(?!\n)")] = ""
+    """A relayed image may have this instead."""
+
+    @property
+    def digest(self) -> str:
+        return self.sha256 or self.sha512
+
+
+class ImageQuery(Wire, frozen=True):
+    host_id: Uuid
 
 
 class NetworkSpec(Wire, frozen=True, omit_defaults=True):
@@ -53,9 +68,11 @@ class NetworkSpec(Wire, frozen=True, omit_defaults=True):
     """A port has these and no others."""
 
 
-class VolumeSpec(Wire, frozen=True):
+class VolumeSpec(Wire, frozen=True, omit_defaults=True):
     pool: Name
     volume: Name
+    remote: RemoteVolume | None = None
+    """For another service's volume, whose ID `volume` then is. It takes its `volume_ability`."""
 
 
 class GuestSpec(Wire, frozen=True, omit_defaults=True):
@@ -186,6 +203,7 @@ POWER, RESIZE, VOLUMES, MIGRATE = "power", "resize", "volumes", "migrate"
 """Abilities, for the guests that Moorage built."""
 PORTS, OPEN_VSWITCH = "ports", "open-vswitch"
 """The abilities to plug another service's ports, and to plug them into Open vSwitch."""
+RELAYED_IMAGES = "relayed-images"
 ADOPTED_POWER = "adopted-power"
 """The ability to start, stop and reboot any other."""
 ADOPTED_MIGRATE = "adopted-migrate"

@@ -106,6 +106,8 @@ class HostTree(Wire, frozen=True, omit_defaults=True):
     migration: MigrationSupport | None = None
     shut_off_disks_only: bool = False
     """Whether a shut-off guest gives up its shared CPUs and ordinary memory."""
+    storage_ip: Name | None = None
+    """The address from which it reaches another service's volumes."""
 
 
 def provider_name(host_name: str, key: str) -> str:

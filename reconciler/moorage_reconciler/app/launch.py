@@ -32,6 +32,7 @@ from moorage_reconciler.instances.linker import Linker
 from moorage_reconciler.instances.moves.mover import Mover
 from moorage_reconciler.instances.moves.service import MoveService
 from moorage_reconciler.instances.quotas import QuotaService
+from moorage_reconciler.instances.relay import ImageRelay
 from moorage_reconciler.instances.scheduler import Scheduler
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.instances.webhook import Announcer
@@ -58,7 +59,7 @@ def add_launch(parts: Parts) -> None:
         MoveRoutes(MoveService(tracker, wishes, mover)),
         OwnerRoutes(tracker, AdoptionService(tracker)),
         CatalogueRoutes(ledger, Catalogue(ledger, parts.config.sources.in_use)),
-        BuildRoutes(ledger, builds),
+        BuildRoutes(ledger, builds, ImageRelay(ledger, sources.images)),
         ConsoleRoutes(ledger, builds.consoles),
         FirstBootRoutes(ledger),
         GroupRoutes(GroupService(ledger, tracker.caught_up)),

@@ -26,7 +26,7 @@ from moorage_reconciler.model.instance import (
     Instance,
 )
 from moorage_reconciler.model.wishes import HandMoveWish, MoveWish, ResizeWish
-from moorage_reconciler.scheduling.shape import network_suffix, shape_of
+from moorage_reconciler.scheduling.shape import boot_image, network_suffix, shape_of
 from moorage_reconciler.usage.shut_off import when_running
 from moorage_reconciler.usage.withholding import kept_from
 
@@ -165,7 +165,7 @@ def guest_of(
 ) -> GuestSpec:
     guest, request = hardware_of(instance, rows, ports, host), instance.request
     assert request is not None
-    timeout, image = parse_duration(config.plug_timeout), request.image
+    timeout, image, boot = parse_duration(config.plug_timeout), request.image, boot_image(request)
     networks = (
         replace(
             spec,
@@ -176,11 +176,11 @@ def guest_of(
     )
     return replace(
         guest,
-        image=ImageSpec(image.url, image.format, image.sha256) if image else None,
+        image=ImageSpec(image.url, image.format, image.sha256, image.sha512) if image else None,
         networks=tuple(networks),
         volumes=tuple(VolumeSpec(each.pool, each.volume) for each in request.volumes),
-        firmware=image.firmware if image else None,
-        tpm=bool(image and image.tpm),
+        firmware=boot.firmware if boot else None,
+        tpm=bool(boot and boot.tpm),
         seed=stored.seed if (stored := fleet.get(SEEDS, instance.id)) else Seed(),
         cpus=_cpus_around(fleet, host) if config.cpu_model == "zone" else (),
     )

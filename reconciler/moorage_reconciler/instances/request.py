@@ -26,7 +26,7 @@ from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import INSTANCES_BY_PORT, INSTANCES_BY_VOLUME, Request, Size
 from moorage_reconciler.model.table import Index
-from moorage_reconciler.scheduling.shape import KnownShapes
+from moorage_reconciler.scheduling.shape import KnownShapes, boot_image
 
 R = TypeVar("R")
 
@@ -78,6 +78,10 @@ async def look_up(sources: Sources, asker: Asker, wanted: NewInstance) -> Found:
     if len(wanted.networks + wanted.ports) > MOST_NETWORKS:
         message = f"an instance has at most {MOST_NETWORKS} networks and ports"
         problems.append(FieldProblem("ports", message))
+    if not wanted.image and len(volumes) == len(wanted.volumes):
+        for first in (each for each in volumes[:1] if each.id and not each.image):
+            message = f"volume {first.name!r} is not bootable, and there is no image"
+            problems.append(FieldProblem("volumes[0]", message))
     if wanted.launcher == "external" and (
         any(e.id for e in networks) or any(e.id for e in volumes)
     ):
@@ -115,6 +119,8 @@ def resolve(
     except Invalid as error:
         problems[:0] = error.body.fields
     seed = seed_for(fleet, project, wanted, problems)
+    if flavor and (found.image or found.volumes):
+        problems += image_problems(Request(flavor, found.image, volumes=found.volumes), shapes)
     zone = wanted.availability_zone
     if zone and not fleet.find_one(_HOSTS_BY_ZONE, zone):
         zone = name_meant(zone, filter(None, (each.topology.zone for each in fleet.all(HOSTS))))
@@ -137,6 +143,21 @@ def resolve(
     if built:
         check_buildable(flavor, size)
     return request, size, seed
+
+
+def image_problems(request: Request, shapes: KnownShapes) -> list[FieldProblem]:
+    """Where the flavor does not suit what the guest boots. One with no disk takes any."""
+    if (image := boot_image(request)) is None:
+        return []
+    shape, needs = shapes.of(request, built=True), []
+    if (has := shape.size.ram_mb) < image.min_ram_mb:
+        needs.append(f"needs {image.min_ram_mb} MB of memory, and the flavor has {has}")
+    if 0 < (has := shape.size.disk_gb) < image.min_disk_gb:
+        needs.append(f"needs a disk of {image.min_disk_gb} GB, and the flavor has {has}")
+    required = frozenset[str]().union(*shape.traits.required)
+    needs += (f"contradicts the flavor on {e}" for e in sorted(required & shape.traits.forbidden))
+    what = "image" if request.image else "volume"
+    return [FieldProblem("flavor", f"{what} {image.name!r} {each}") for each in needs]
 
 
 def find_flavor(fleet: FleetView, name: str) -> Flavor:

@@ -9,7 +9,7 @@ from moorage_reconciler.access.auth import Headers, presented_token
 from moorage_reconciler.instances.catalogue import find_entry
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.catalogue import IMAGES, NETWORKS, VOLUMES, Image, Network, Volume
-from moorage_reconciler.model.errors import Invalid
+from moorage_reconciler.model.errors import Invalid, NotFound
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.link import Connection, Link, LinkKind, StepFailure
 from moorage_reconciler.model.token import Caller
@@ -26,9 +26,22 @@ def keystone_token(caller: Caller, headers: Headers) -> str | None:
     return None if caller.credentials is None else presented_token(headers).strip()
 
 
+class Content(Protocol):
+    @property
+    def size(self) -> int | None: ...
+
+    async def read(self) -> bytes:
+        """The next part. It is empty at the end."""
+
+    def close(self) -> None: ...
+
+
 class ImageSource(Protocol):
     async def find(self, asker: Asker, ref: str) -> Image:
         """Like every look-up: it changes nothing, and raises Invalid or Unavailable."""
+
+    async def content(self, image: Image) -> Content:
+        """Of one that has an `id`. Hosts fetch any other from its URL."""
 
 
 class NetworkSource(Protocol):
@@ -102,6 +115,9 @@ class _Images:
 
     async def find(self, asker: Asker, ref: str) -> Image:
         return find_entry(self.ledger.fleet, IMAGES, ref)
+
+    async def content(self, image: Image) -> Content:
+        raise NotFound(f"[sources] no longer names the service that has image {image.id}")
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from moorage_common.wire.instances import (
     Shutdown,
     VolumeChange,
 )
+from moorage_common.wire.volumes import volume_ability
 from moorage_reconciler.instances import receipts, resizing
 from moorage_reconciler.instances.apply import apply
 from moorage_reconciler.instances.instances import find_instance
@@ -38,6 +39,7 @@ from moorage_reconciler.instances.request import (
     check_free,
     find_flavor,
     find_volume,
+    image_problems,
 )
 from moorage_reconciler.instances.sources import Asker, Sources, from_catalogue
 from moorage_reconciler.instances.starting import CannotStart, claim_the_rest
@@ -59,7 +61,7 @@ from moorage_reconciler.model.wishes import (
     WishOutcome,
 )
 from moorage_reconciler.scheduling.placer import Assignment
-from moorage_reconciler.scheduling.shape import shape_of
+from moorage_reconciler.scheduling.shape import KnownShapes, shape_of
 
 PowerAction = Literal["start", "stop", "reboot"]
 VolumeAction = Literal["attach", "detach"]
@@ -279,6 +281,8 @@ def _resize(asking: Asking, name: str, timeout: float, elsewhere: Verdict | None
     if (flavor, shape.size) == (request.flavor, instance.size):
         return asking.nothing_to_do()
     check_buildable(flavor, shape.size)
+    if problems := image_problems(replace(request, flavor=flavor), KnownShapes()):
+        raise Invalid("; ".join(each.message for each in problems), fields=problems)
     resizing.check_disk(request, shape)
     asking.check_able(RESIZE)
     claim, host = evidence.claim, evidence.host(instance.host)
@@ -317,7 +321,8 @@ def _volume(asking: Asking, action: VolumeAction, volume: Volume, timeout: float
     """The host is asked even if the books agree already: after a restore they may be wrong."""
     instance = asking.instance
     has = {each.key: each for each in asking.built_from().volumes}
-    volume = has.get(volume.key, volume)  # Its own copy, whatever the catalogue has since.
+    # Its own copy, whatever the catalogue has since. One that comes later never boots.
+    volume = has.get(volume.key) or replace(volume, image=None)
     wish = VolumeWish(*asking.head, action, volume, timeout)
     if asking.is_repeated(wish):
         return []
@@ -332,5 +337,8 @@ def _volume(asking: Asking, action: VolumeAction, volume: Volume, timeout: float
             raise Invalid(message, fields=[FieldProblem("volume", message)])
         if is_elsewhere:
             raise asking.refusal(f"its host does not have volume {volume.name!r}", "NO_VOLUME")
+        if volume.id and not asking.evidence.is_able(instance.host, volume_ability(volume.pool)):
+            why = f"its host does not attach {volume.pool} volumes; see its [launch]"
+            raise asking.refusal(why, "HOST_UNABLE")
         check_free(asking.draft, volume)
     return asking.begin(wish)

@@ -25,6 +25,14 @@ class Image(Record, frozen=True):
     sha256: str
     firmware: Firmware | None = None
     tpm: bool = False
+    id: str = ""
+    """Its ID in another service. Those of the catalogue have none, nor the fields below."""
+    sha512: str = ""
+    """In place of `sha256`."""
+    min_ram_mb: int = 0
+    min_disk_gb: int = 0
+    traits: tuple[str, ...] = ()
+    forbidden_traits: tuple[str, ...] = ()
 
 
 class Need(Record, frozen=True):
@@ -60,7 +68,9 @@ class Volume(Record, frozen=True):
     hosts: tuple[str, ...] = ()
     """The IDs of the hosts that have it. Empty means all."""
     id: str = ""
-    """Its ID in another service. Those of the catalogue have none."""
+    """Its ID in another service. Then `pool` is its protocol."""
+    image: Image | None = None
+    """What such a volume asks of a guest that boots from it. None if it is not bootable."""
 
     @property
     def key(self) -> str:

@@ -28,9 +28,9 @@ class OpenStackConfig(Section, frozen=True):
 class SourcesConfig(Section, frozen=True):
     cloud: Name | None = None
     """Its account makes the outside steps, and checks the requests of Moorage's own tokens."""
-    images: Literal["catalogue"] = "catalogue"
+    images: Literal["catalogue", "glance"] = "catalogue"
     networks: Literal["catalogue"] = "catalogue"
-    volumes: Literal["catalogue"] = "catalogue"
+    volumes: Literal["catalogue", "cinder"] = "catalogue"
 
     def __post_init__(self) -> None:
         if self.in_use and not self.cloud:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage_common.wire.builds import RELAYED_IMAGES
 from moorage_common.wire.first_boot import SEED, TPM, VLAN_AND_MTU
+from moorage_common.wire.volumes import volume_ability
 from moorage_reconciler.model.census import Place
 from moorage_reconciler.model.evidence import HostEvidence
 from moorage_reconciler.model.fleet import FleetView
@@ -64,6 +66,10 @@ _LACKS = {
     "bios": ("BIOS firmware", "that takes an x86 host with a current agent"),
     "uefi": ("UEFI firmware", "install OVMF there"),
     "secure-boot": ("Secure Boot", "install OVMF with Secure Boot there"),
+    RELAYED_IMAGES: ("an image from Glance", _NEWER_AGENT),
+    volume_ability("rbd"): ("a Ceph volume", "add rbd to its launch.volume_protocols"),
+    volume_ability("iscsi"): ("an iSCSI volume", "add iscsi to its launch.volume_protocols"),
+    volume_ability("share"): ("a volume on a share", "set its launch.shares"),
     TPM: ("a TPM", "install swtpm there"),
     SEED: ("SSH keys and user data", _NEWER_AGENT),
     VLAN_AND_MTU: ("a VLAN or an MTU", _NEWER_AGENT),

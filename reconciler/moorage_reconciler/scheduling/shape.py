@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import msgspec
 
 from moorage_common.wire.base import FieldProblem
-from moorage_common.wire.builds import PORTS
+from moorage_common.wire.builds import PORTS, RELAYED_IMAGES
 from moorage_common.wire.first_boot import SEED, TPM, VLAN_AND_MTU
 from moorage_common.wire.tree import hugepage_class
-from moorage_reconciler.model.catalogue import Flavor, Network
+from moorage_common.wire.volumes import volume_ability
+from moorage_reconciler.model.catalogue import Flavor, Image, Network
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.instance import Request, Size
 from moorage_reconciler.model.names import CUSTOM_PREFIX
@@ -162,6 +163,9 @@ def shape_of(request: Request, *, built: bool) -> Shape:
     """Raises Invalid, with every bad extra spec, if the flavor makes no sense."""
     flavor, specs = request.flavor, ExtraSpecs(request.flavor)
     main = specs.groups.pop("", GroupSpecs())
+    if image := boot_image(request):
+        main.required.update(image.traits)
+        main.forbidden.update(image.forbidden_traits)
     named = {name for group in (main, *specs.groups.values()) for name in group.resources}
     own = {name: n for name, n in main.resources.items() if n and is_compute(name)}
     dedicated = _dedicated_vcpus(flavor, specs, named)
@@ -196,16 +200,23 @@ def shape_of(request: Request, *, built: bool) -> Shape:
     )
 
 
+def boot_image(request: Request) -> Image | None:
+    """Without an image the first volume boots, and asks what its own image did."""
+    return request.image or next((each.image for each in request.volumes), None)
+
+
 def _abilities(request: Request) -> tuple[str, ...]:
-    image = request.image
+    image = boot_image(request)
     needs = (
+        image and image.id and RELAYED_IMAGES,
+        *sorted({volume_ability(each.pool) for each in request.volumes if each.id}),
         image and image.firmware,
         image and image.tpm and TPM,
         request.has_seed and SEED,
         any(each.vlan or each.mtu for each in request.networks) and VLAN_AND_MTU,
         any(each.id for each in request.networks) and PORTS,
     )
-    return tuple(each for each in needs if isinstance(each, str))
+    return tuple(each for each in needs if each and isinstance(each, str))
 
 
 def _dedicated_vcpus(flavor: Flavor, specs: ExtraSpecs, named: set[str]) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ import msgspec
 
 from moorage_common.wire.base import ErrorBody
 from moorage_common.wire.instances import IDEMPOTENCY_KEY
+from moorage_reconciler.api.v1.downloads import MEDIA_TYPE, Download
 from moorage_reconciler.api.v1.routing import (
     PREFIX,
     Operation,
@@ -46,6 +47,7 @@ def document_of(operations: Sequence[Operation]) -> _JsonObject:
     kinds: list[Any] = [ErrorBody]
     for each in operations:
         kinds += [each.answer, *(each.parameters.get(part, _NOTHING) for part in ("body", "query"))]
+    kinds = [each for each in kinds if each is not Download]
     found, components = msgspec.json.schema_components(kinds, ref_template=_REFERENCE)
     schemas = dict(zip(kinds, found, strict=True))
     paths: dict[str, _JsonObject] = {}
@@ -70,7 +72,9 @@ def _describe(
 ) -> _JsonObject:
     refusal = _content("Refused; `code` says why.", schemas[ErrorBody])
     responses: _JsonObject = {"4XX": refusal, "503": refusal}
-    if operation.answer is not _NOTHING:
+    if operation.answer is Download:
+        responses["200"] = {"description": "Its bytes.", "content": {MEDIA_TYPE: {}}}
+    elif operation.answer is not _NOTHING:
         responses[str(operation.route.status)] = _content("Done.", schemas[operation.answer])
     if _NOTHING in (operation.answer, *get_args(operation.answer)):
         responses["204"] = {"description": "Done."}

@@ -86,6 +86,8 @@ class V1Api:
                 given["body"] = decode_body(content, kind, route.check, route.max_body)
             del content  # It may be very large, and the handler slow.
         result = await operation.handler(**{name: given[name] for name in operation.parameters})
+        if isinstance(result, Response):
+            return result
         if route.in_steps and route.method == "GET":
             result = await self._ledger.run(_with_items_encoded(result))
         return Response(status_code=204) if result is None else _json(result, route.status)

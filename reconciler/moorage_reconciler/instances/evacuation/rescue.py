@@ -13,6 +13,7 @@ from moorage_reconciler.instances.moves.verdict import Prospect, Verdict, why_no
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.instance import Instance, attempts_of
 from moorage_reconciler.model.wishes import ResizeWish
+from moorage_reconciler.scheduling.shape import boot_image
 
 NOT_OURS = Verdict("blocked", "Moorage did not build it", "start it elsewhere with virsh")
 _BRING_BACK = "bring its host back"
@@ -39,7 +40,7 @@ class Rescue(Prospect):
             return NOT_OURS
         if instance.status != "ACTIVE" or evidence.claim is None:
             return Verdict("blocked", "it is not active", _BRING_BACK)
-        if request.image and request.image.tpm:
+        if (image := boot_image(request)) and image.tpm:
             return Verdict("blocked", "the state of its TPM is on its host", _BRING_BACK)
         if self._profile and (why := _ON_THE_HOST.get(self._profile.obstacle or "")):
             return Verdict("blocked", why, _BRING_BACK)

@@ -247,7 +247,7 @@ class Prospect:
     def must_fetch_image(self, host: Host) -> bool:
         request, support = self.instance.request, host.tree.migration
         image = request.image if request and not self.is_adopted else None
-        return bool(image and support and image.sha256 not in support.images)
+        return bool(image and support and (image.sha256 or image.sha512) not in support.images)
 
     def best(self, hosts: Iterable[Host], *, cold: bool = False) -> Steps[Verdict]:
         """Give the hosts in the scheduler's order. With `cold`, being live is no merit."""

@@ -62,6 +62,10 @@ class Service:
     announced: bool = True
     """False if the service did not say which versions it has."""
     token: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def with_headers(self, headers: Mapping[str, str]) -> "Service":
+        return replace(self, headers=headers)
 
     def acting_as(self, token: str | None) -> "Service":
         """With a caller's token. None is the session's own account."""
@@ -70,8 +74,9 @@ class Service:
     async def call(
         self, method: str, path: str, answer: type[T], body: Any = None, at: Version | None = None
     ) -> T:
-        version = f"{self.catalog_type} {shown(at or self.version)}"
-        headers = {} if self.version == _NO_VERSION else {"OpenStack-API-Version": version}
+        headers = dict(self.headers)
+        if self.version != _NO_VERSION:
+            headers["OpenStack-API-Version"] = f"{self.catalog_type} {shown(at or self.version)}"
         return await self.session.call(
             self.name, method, self.url + path, answer, headers, body, self.token
         )
@@ -84,7 +89,8 @@ class Service:
     async def page(self, path: str, key: str, kind: Any) -> tuple[Any, str | None]:
         """With the link to the next page, if there is one."""
         found = await self.call("GET", path, _wrapper(key, kind))
-        return found.value, next((link.href for link in found.links if link.rel == "next"), None)
+        links = (link.href for link in found.links if link.rel == "next")
+        return found.value, next(links, found.next)
 
     async def all_pages(
         self,
@@ -127,7 +133,7 @@ class Service:
 
 @functools.cache
 def _wrapper(key: str, kind: Any) -> Any:
-    fields: Any = [("value", kind), ("links", list[_Link], [])]
+    fields: Any = [("value", kind), ("links", list[_Link], []), ("next", str | None, None)]
     return defstruct("Answer", fields, rename={"value": key, "links": f"{key}_links"})
 
 
@@ -155,6 +161,15 @@ async def connect(session: Session, name: str, service_type: str, newest: Versio
     if service_type == "compute" and found.version is None and "/v2" not in url:
         url += "/v2.1"
     return Service(session, name, service_type, url, min(best, newest))
+
+
+async def connect_to_cinder(session: Session, version: Version) -> Service:
+    """Its endpoint may end in a project's ID, and its header does not use the catalog's name."""
+    base = (url := await session.endpoint("block-storage")).partition("/v3")[0]
+    offers = await session.call("Cinder", "GET", f"{base}/", _Offers, {})
+    if not any(_parsed(each.version) >= version for each in offers.versions):
+        raise CloudError(f"{url} does not offer Cinder's API version {shown(version)}")
+    return Service(session, "Cinder", "volume", f"{base}/v3", version)
 
 
 async def unversioned(session: Session, name: str, service_type: str, root: str) -> Service | None:

@@ -12,7 +12,7 @@ import msgspec
 from keystoneauth1 import exceptions
 from keystoneauth1.access import AccessInfo
 from openstack.config.cloud_region import CloudRegion
-from requests import Response
+from requests import RequestException, Response
 
 from moorage_common.errors import ConfigError, MoorageError
 from moorage_common.trust import verifying_context
@@ -24,6 +24,7 @@ CONCURRENCY = 8
 RETRY_PAUSES = (0.2, 0.5, 1.0, 2.0)
 
 _CONNECT_SECONDS = 10.0
+_PART_BYTES = 512 * 1024
 _LONGEST_RETRY_AFTER = 30.0
 _MOST_TOKENS_TRIED = 4
 """A request may wait so long for its turn that the next token has run out too."""
@@ -183,19 +184,40 @@ class Session:
         token: str | None = None,
     ) -> T:
         """With this token, or with ours and a new one if that has been revoked or has run out."""
+        decode = functools.partial(_decoded, service, kind=answer)
+        headers = {"Accept": "application/json", **headers}
+        return await self._exchange(service, method, url, decode, headers, token, json=body)
 
+    async def download(self, service: str, url: str) -> "Body":
+        """It takes a turn only until the answer begins."""
+        headers = {"Accept-Encoding": "identity"}
+        return await self._exchange(service, "GET", url, Body, headers, None, stream=True)
+
+    async def _exchange(
+        self,
+        service: str,
+        method: str,
+        url: str,
+        read: Callable[[Response], T],
+        headers: Mapping[str, str],
+        token: str | None,
+        **options: Any,
+    ) -> T:
         def send(credentials: Mapping[str, str]) -> T:
             response = self._http.request(
                 url,
                 method,
-                json=body,
-                headers={"Accept": "application/json", **headers, **credentials},
+                headers={**headers, **credentials},
                 authenticated=False,
                 redirect=5 if service == "Keystone" else 0,
                 raise_exc=False,
                 log=False,
+                **options,
             )
-            return _decoded(service, response, answer)
+            if response.status_code > HTTPStatus.MULTIPLE_CHOICES:
+                _ = response.content  # Here, and not later on the event loop.
+                raise exceptions.HttpError(response=response)
+            return read(response)
 
         tries_left = _MOST_TOKENS_TRIED
         while True:
@@ -226,21 +248,47 @@ class Session:
 
     async def _in_turn(self, attempt: Callable[[], T]) -> T:
         """A thread cannot be stopped, so it keeps its turn even if the caller gives up."""
-        outcome = Future[T]()
-
-        def run() -> None:
-            try:
-                outcome.set_result(attempt())
-            except Exception as error:
-                outcome.set_exception(error)
-
         await self._turns.acquire()
-        ended = asyncio.wrap_future(outcome)
+        ended = _in_thread(attempt)
         ended.add_done_callback(lambda _: self._turns.release())
-        ended.add_done_callback(_heed)
-        # An executor's thread would keep alive a process that was told to stop.
-        threading.Thread(target=run, daemon=True).start()
         return await asyncio.shield(ended)
+
+
+class Body:
+    """Of an answer that has begun. A thread reads each part, and the event loop passes it on."""
+
+    def __init__(self, response: Response) -> None:
+        self._response = response
+        self._parts = response.iter_content(_PART_BYTES)
+        length = response.headers.get("Content-Length", "")
+        is_empty = response.status_code == HTTPStatus.NO_CONTENT
+        self.size = 0 if is_empty else int(length) if length.isdecimal() else None
+
+    async def read(self) -> bytes:
+        try:
+            return await asyncio.shield(_in_thread(lambda: next(self._parts, b"")))
+        except RequestException as error:
+            cause = type(error).__name__
+            raise CloudError(f"the answer to {_asked(self._response)} broke off: {cause}") from None
+
+    def close(self) -> None:
+        _in_thread(self._response.close)  # It waits for a read that is under way.
+
+
+def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    outcome = Future[T]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    ended = asyncio.wrap_future(outcome)
+    ended.add_done_callback(_heed)
+    # An executor's thread would keep alive a process that was told to stop.
+    threading.Thread(target=run, daemon=True).start()
+    return ended
 
 
 def _heed(task: asyncio.Future[Any]) -> None:
@@ -251,8 +299,6 @@ def _heed(task: asyncio.Future[Any]) -> None:
 
 def _decoded(service: str, response: Response, kind: type[T]) -> T:
     """The body of a good answer. An empty one decodes as null."""
-    if response.status_code > HTTPStatus.MULTIPLE_CHOICES:
-        raise exceptions.HttpError(response=response)
     try:
         return msgspec.json.decode(response.content or b"null", type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -1,0 +1,304 @@
+"""Cinder's volumes, and their attachments.
+
+A link has an attachment for each host that it is connected to, and an empty one that keeps the
+volume reserved while no other is complete. Cinder shows nobody an attachment's connector, so every
+step begins by listing the instance's attachments. The volume's metadata says that they are ours.
+"""
+
+import json
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlencode
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from moorage_common.typed import as_uuid, name_meant
+from moorage_common.validation import did_you_mean
+from moorage_common.wire.builds import VolumeSpec
+from moorage_common.wire.volumes import volume_ability
+from moorage_reconciler.instances.sources import Asker, Held, StepFailed
+from moorage_reconciler.model.catalogue import Image, Volume
+from moorage_reconciler.model.errors import Invalid
+from moorage_reconciler.model.host import Host
+from moorage_reconciler.model.link import Connection, Link
+from moorage_reconciler.openstack.clients.service import Service, connect_to_cinder, each_of
+from moorage_reconciler.openstack.clients.session import CloudError, unless
+from moorage_reconciler.openstack.sources.cloud import Cloud, at_request, in_step
+from moorage_reconciler.openstack.sources.connection_info import (
+    PROTOCOLS,
+    connector_of,
+    remote_volume,
+)
+from moorage_reconciler.openstack.sources.image_needs import Unusable, with_needs
+
+_VERSION = (3, 67)
+"""The first whose paths need no project, so that one URL serves every caller's token."""
+_SITE, _INSTANCE = "moorage_site", "moorage_instance"
+_GONE = HTTPStatus.NOT_FOUND
+_PAGE = 1000
+
+
+class _Complete(Struct):
+    attachment_id: str
+    host_name: str | None = None
+
+
+class _Volume(Struct):
+    id: str
+    status: str
+    name: str | None = None
+    bootable: str = "false"
+    encrypted: bool = False
+    metadata: dict[str, Any] = {}
+    volume_image_metadata: dict[str, Any] = {}
+    attachments: list[_Complete] = []
+    project: str | None = field(default=None, name="os-vol-tenant-attr:tenant_id")
+    pool: str | None = field(default=None, name="os-vol-host-attr:host")
+
+
+class _Attachment(Struct):
+    id: str
+    status: str
+    instance: str | None = None
+    connection_info: dict[str, Any] | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return self.status == "attached"
+
+    @property
+    def is_empty(self) -> bool:
+        return self.status == "reserved" and not self.connection_info
+
+
+class _Made(Struct):
+    attachment: _Attachment
+
+
+class _Capabilities(Struct):
+    storage_protocol: str | list[str] = ""
+
+
+class _Pool(Struct):
+    name: str
+    capabilities: _Capabilities
+
+
+class Cinder:
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+        self._service: Service | None = None
+
+    async def find(self, asker: Asker, ref: str) -> Volume:
+        project = await self._cloud.project_id(asker)
+        with at_request("Cinder"):
+            api = await self._api()
+            await _pools(api)
+            id = as_uuid(ref)
+            volume = await _volume(api, id) if id else None
+            if volume is None or volume.project != project:
+                volume = await _named(api, project, ref)
+            if asker.token and not await _volume(api.acting_as(asker.token), volume.id):
+                raise Invalid(f"there is no volume {ref!r}")
+            try:
+                _check_attachable(volume)
+                protocol = await _protocol(api, volume)
+                needs = _boot_needs(volume)
+            except Unusable as error:
+                raise Invalid(f"volume {ref!r} {error}") from None
+        name = volume.name or volume.id
+        return Volume(name, asker.project, protocol, volume.id, id=volume.id, image=needs)
+
+    async def reserve(self, link: Link) -> Link:
+        with in_step("Cinder"):
+            api = await self._api()
+            volume, ours = await _existing(api, link), await _attachments(api, link)
+            if not ours and volume.status != "available":
+                raise StepFailed(f"it is {volume.status}, not available", refused=True)
+            marks = {"metadata": {_SITE: link.site, _INSTANCE: link.instance}}
+            await api.call("POST", f"/volumes/{link.name}/metadata", object, marks)
+            if not ours:
+                await _create(api, link)
+        return replace(link, handle=link.name)
+
+    async def connect(self, link: Link, at: Connection, host: Host) -> Connection:
+        with in_step("Cinder"):
+            api = await self._api()
+            volume, ours = await _existing(api, link), await _attachments(api, link)
+            there = _on_host(volume, ours, link, at)
+            attachment = next((e for e in there if e.is_complete or e.id == at.handle), None)
+            if attachment is None:
+                await self._drop(there, ours, link)
+                # Cinder refuses to connect an empty one while the volume has another.
+                attachment = await _create(api, link, connector_of(host))
+        try:
+            remote = remote_volume(attachment.connection_info or {}, host)
+        except Unusable as error:
+            raise StepFailed(f"it {error}", refused=True) from None
+        spec, needed = (
+            VolumeSpec(remote.protocol, link.name, remote),
+            volume_ability(remote.protocol),
+        )
+        return replace(at, handle=attachment.id, volume=spec, abilities=(needed,))
+
+    async def activate(self, link: Link, at: Connection) -> None:
+        with in_step("Cinder"):
+            api = await self._api()
+            await api.call(
+                "POST", f"/attachments/{at.handle}/action", object, {"os-complete": None}
+            )
+            for each in await _attachments(api, link):
+                if each.is_empty:
+                    await self._delete(each)
+
+    async def disconnect(self, link: Link, at: Connection) -> None:
+        with in_step("Cinder"):
+            api = await self._api()
+            if volume := await _unless_gone(api, link):
+                ours = await _attachments(api, link)
+                await self._drop(_on_host(volume, ours, link, at), ours, link)
+
+    async def release(self, link: Link) -> None:
+        with in_step("Cinder"):
+            api = await self._api()
+            if (volume := await _unless_gone(api, link)) is None:
+                return
+            for each in await _attachments(api, link):
+                await self._delete(each)
+            if volume.metadata.get(_INSTANCE) == link.instance:
+                for key in (_SITE, _INSTANCE):
+                    path = f"/volumes/{volume.id}/metadata/{key}"
+                    await unless(_GONE, api.call("DELETE", path, object))
+
+    async def is_plugged(self, link: Link, at: Connection) -> bool:
+        return True
+
+    async def held(self, site: str) -> list[Held]:
+        async def held_of(volume: _Volume) -> list[Held]:
+            link = Link(str(volume.metadata.get(_INSTANCE)), volume.id)
+            return [
+                Held("volume", e.id, link.instance, f"attachment {e.id} of volume {volume.id}")
+                for e in await _attachments(api, link)
+            ]
+
+        with in_step("Cinder"):
+            api = await self._api()
+            await _pools(api)
+            query = {"all_tenants": 1, "limit": _PAGE, "metadata": json.dumps({_SITE: site})}
+            volumes = await api.all_pages("/volumes/detail", query, list[_Volume])
+            marked = (each for each in volumes if each.metadata.get(_SITE) == site)
+            return [each for some in await each_of(marked, held_of) for each in some]
+
+    async def _api(self) -> Service:
+        if self._service is None:
+            self._service = await connect_to_cinder(self._cloud.session, _VERSION)
+        return self._service
+
+    async def _drop(
+        self, doomed: Sequence[_Attachment], ours: Sequence[_Attachment], link: Link
+    ) -> None:
+        """The volume stays reserved. Cinder adds an attachment only beside a complete one."""
+        if len(doomed) == len(ours) and any(each.is_complete for each in doomed):
+            await _create(await self._api(), link)
+        for each in doomed:
+            await self._delete(each)
+
+    async def _delete(self, attachment: _Attachment) -> None:
+        """Without a service's token, Cinder would first ask Nova whether a guest has it."""
+        api, token = await self._api(), (await self._cloud.session.sign_in()).get("X-Auth-Token")
+        api = api.with_headers({"X-Service-Token": token} if token else {})
+        await unless(_GONE, api.call("DELETE", f"/attachments/{attachment.id}", object))
+
+
+async def _volume(api: Service, id: str) -> _Volume | None:
+    return await unless(_GONE, api.get(f"/volumes/{id}", "volume", _Volume))
+
+
+async def _unless_gone(api: Service, link: Link) -> _Volume | None:
+    if (volume := await _volume(api, link.name)) is None:
+        await _pools(api)
+    return volume
+
+
+async def _existing(api: Service, link: Link) -> _Volume:
+    if volume := await _unless_gone(api, link):
+        return volume
+    raise StepFailed("it no longer exists", refused=True)
+
+
+async def _pools(api: Service, **query: str) -> list[_Pool]:
+    """Only an administrator may ask. Any other account would find nothing, and no error."""
+    path = f"/scheduler-stats/get_pools?{urlencode({'detail': bool(query), **query})}"
+    return await api.get(path, "pools", list[_Pool])
+
+
+async def _named(api: Service, project: str, typed: str) -> _Volume:
+    async def listed(**query: str) -> list[_Volume]:
+        whose = {"all_tenants": 1, "project_id": project, "limit": _PAGE}
+        found = await api.all_pages("/volumes/detail", whose | query, list[_Volume])
+        return [each for each in found if each.project == project]
+
+    volumes = await listed(name=typed.strip()) or await listed()
+    names = {each.name for each in volumes if each.name}
+    if (name := name_meant(typed, names)) is None:
+        raise Invalid(f"there is no volume {typed!r}{did_you_mean(typed.strip(), names)}")
+    if len(found := [each for each in volumes if each.name == name]) > 1:
+        raise Invalid(f"there are {len(found)} volumes named {typed!r}; give an ID")
+    return found[0]
+
+
+def _check_attachable(volume: _Volume) -> None:
+    if volume.status != "available":
+        raise Unusable(f"is {volume.status}, not available")
+    if volume.encrypted:
+        raise Unusable("is encrypted, and Moorage has no key for it")
+
+
+async def _protocol(api: Service, volume: _Volume) -> str:
+    """A volume does not say it, and a tenant does not even see its pool."""
+    pools = await _pools(api, name=(name := volume.pool or ""))
+    if (pool := next((each for each in pools if each.name == name), None)) is None:
+        raise CloudError(f"Cinder's scheduler does not list {name}, the pool of volume {volume.id}")
+    said = pool.capabilities.storage_protocol
+    kind = said if isinstance(said, str) else "".join(said[:1])
+    if kind.lower() not in PROTOCOLS:
+        raise Unusable(f"is served by {kind}, and Moorage attaches only Ceph, iSCSI and NFS")
+    return PROTOCOLS[kind.lower()]
+
+
+def _boot_needs(volume: _Volume) -> Image | None:
+    if volume.bootable.lower() != "true":
+        return None
+    bare = Image(volume.name or volume.id, "", "raw", "")
+    return with_needs(bare, volume.volume_image_metadata | {"min_disk": 0})
+
+
+async def _attachments(api: Service, link: Link) -> list[_Attachment]:
+    """Their pages have no link to the next."""
+    query = {"all_tenants": 1, "volume_id": link.name, "instance_id": link.instance}
+    found = await api.all_pages("/attachments/detail", query, list[_Attachment], marker="id")
+    return [each for each in found if each.instance == link.instance]
+
+
+async def _create(api: Service, link: Link, connector: object = None) -> _Attachment:
+    wanted = {"volume_uuid": link.name, "instance_uuid": link.instance, "connector": connector}
+    return (await api.call("POST", "/attachments", _Made, {"attachment": wanted})).attachment
+
+
+def _on_host(
+    volume: _Volume, ours: Sequence[_Attachment], link: Link, at: Connection
+) -> list[_Attachment]:
+    """Only a complete one says its host. Any other that no host was told of is from a lost answer,
+    or a connection that failed. One empty attachment is the reservation.
+    """
+    hosts = {each.attachment_id: each.host_name for each in volume.attachments}
+    kept = {each.handle for each in link.connections if each.host != at.host}
+    kept.update([each.id for each in ours if each.is_empty][:1])
+    return [
+        each
+        for each in ours
+        if each.id not in kept
+        and (each.id == at.handle or not each.is_complete or hosts.get(each.id) == at.host_name)
+    ]
