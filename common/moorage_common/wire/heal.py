@@ -90,6 +90,8 @@ class ShownHold(Wire, frozen=True):
     """The heal run that was undone."""
     who: str
     since: str
+    name: str | None = None
+    """The guest's, if it is known."""
 
 
 class HoldList(Wire, frozen=True):

@@ -35,6 +35,8 @@ class WithheldView(Wire, frozen=True):
     reason: str
     held_by: tuple[str, ...] = ()
     """The guests that still have it."""
+    names: dict[str, str] = {}
+    """Of those guests, by UUID."""
 
 
 class HostView(Wire, frozen=True):
@@ -69,6 +71,10 @@ class HostView(Wire, frozen=True):
     withheld: tuple[WithheldView, ...] = ()
     unbooked: dict[str, int] = {}
     """What its domains use or block beyond their claims, by class. It is not free."""
+    builds: bool | None = None
+    """Whether it is set to build guests, and can. An older reconciler does not say."""
+    devices: dict[str, Usage] = {}
+    """Its whole `gpus`, its `vgpus` and its NICs' `vfs`. What is unbooked counts as used."""
 
 
 class ClashView(Wire, frozen=True):

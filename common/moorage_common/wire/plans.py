@@ -35,6 +35,8 @@ class ConsumerChange(Wire, frozen=True):
     uuid: str
     before: AmountsByProvider | None
     after: AmountsByProvider | None
+    name: str | None = None
+    """The guest's, if it is known."""
 
 
 class PlanView(Wire, frozen=True):

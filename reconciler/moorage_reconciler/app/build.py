@@ -21,6 +21,7 @@ from moorage_reconciler.api.monitoring import Monitoring
 from moorage_reconciler.api.placement.server import PlacementApi
 from moorage_reconciler.api.v1.cloud import CloudRoutes
 from moorage_reconciler.api.v1.explain import ExplainRoutes, query_from
+from moorage_reconciler.api.v1.find import FindRoutes
 from moorage_reconciler.api.v1.heal import HealRoutes
 from moorage_reconciler.api.v1.hosts import HostRoutes
 from moorage_reconciler.api.v1.overview import OverviewRoutes
@@ -35,6 +36,7 @@ from moorage_reconciler.heal.consumer_uuids import UuidNormalizer
 from moorage_reconciler.heal.healer import Healer
 from moorage_reconciler.heal.journal import Journal
 from moorage_reconciler.heal.runs import Runs
+from moorage_reconciler.hosts.metrics import host_metrics
 from moorage_reconciler.hosts.operations import HostService
 from moorage_reconciler.hosts.sync import SyncService
 from moorage_reconciler.hosts.views import TreeReader
@@ -77,8 +79,9 @@ def _add_hosts(parts: Parts) -> None:
     service = HostService(parts.ledger, parts.evidence, sync)
     reader = TreeReader(parts.ledger, parts.evidence, sync)
     parts.routes += [SyncRoutes(parts.ledger, sync), HostRoutes(service, reader)]
+    parts.routes.append(FindRoutes(parts.ledger, parts.evidence))
     parts.jobs.append(Job("vanished devices", lambda: _SWEEP_SECONDS, service.sweep))
-    parts.metrics.append(reader.metrics)
+    parts.metrics.append(functools.partial(host_metrics, parts.ledger, parts.evidence))
 
 
 def _add_heal(parts: Parts) -> Healer:

@@ -3,8 +3,10 @@
 COMMANDS = {
     "up": ("up", "Run a reconciler and an agent for this machine."),
     "serve": ("serve", "Run the reconciler."),
+    "find": ("find", "Find guests, hosts, groups and devices by a name, UUID or address."),
     "tree": ("hosts", "Show provider trees, with usage and traits."),
     "hosts": ("evacuation", "List hosts; drain, evacuate or retire one, or withhold a device."),
+    "devices": ("find", "List every GPU, or other cards, and who holds each."),
     "reshape": ("reshape", "Preview what a new agent configuration would do to a host's tree."),
     "heal": ("heal", "Find drift between allocations and guests, and repair it."),
     "history": ("history", "Show the journal of reshapes and repairs."),
@@ -30,6 +32,7 @@ COMMANDS = {
     "export": ("transfer", "Copy the ledger into an empty OpenStack Placement."),
     "token": ("token", "Create, list and revoke tokens."),
     "install": ("install", "Install systemd units and example configuration."),
+    "doctor": ("doctor", "Check this hypervisor or control node, and say how to fix it."),
     "db": ("db", "Migrate, back up and restore the database."),
 }
 """For each, the module of `cli.commands` that declares it, and its summary."""

@@ -60,7 +60,8 @@ class Finding(Struct, frozen=True, gc=False):
         return replace(self, outcome="refused", reason=f"{self.reason}; refused because {why}")
 
     def journalled(self, at: float, run: str, who: str, applied: Plan) -> JournalEntry:
-        return JournalEntry(at, run, self.action, who, self.reason, applied, self.hosts)
+        entry = JournalEntry(at, run, self.action, who, self.reason, applied, self.hosts)
+        return replace(entry, guest_name=self.guest)
 
 
 def kinds_meant(typed: Iterable[str], known: Collection[str]) -> frozenset[str]:

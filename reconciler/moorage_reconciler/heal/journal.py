@@ -61,7 +61,7 @@ class Journal:
         await bulk.trim(self._ledger, JOURNAL, keep)
 
     def holds(self) -> HoldList:
-        return _hold_list(self._ledger.fleet.all(HOLDS))
+        return self._hold_list(self._ledger.fleet.all(HOLDS))
 
     async def lift_holds(self, request: LiftHolds) -> HoldList:
         """Returns the holds that were lifted."""
@@ -74,7 +74,14 @@ class Journal:
         run = request.run and as_id(request.run)
         holds = _chosen(fleet, named, run, request.all)
         await bulk.forget(self._ledger, HOLDS, holds)  # Not one that a later undo has put there.
-        return _hold_list(holds)
+        return self._hold_list(holds)
+
+    def _hold_list(self, holds: Iterable[Hold]) -> HoldList:
+        def shown(hold: Hold) -> ShownHold:
+            name = guest_name(self._ledger.fleet, self._evidence, hold.consumer)
+            return ShownHold(hold.consumer, hold.run, hold.who, _timestamp(hold.at), name)
+
+        return HoldList(tuple(map(shown, sorted(holds, key=lambda e: (e.at, e.consumer)))))
 
     def _uuids(self, fleet: FleetView, typed: Iterable[str]) -> Steps[set[str]]:
         uuids = set()
@@ -125,6 +132,9 @@ class Journal:
     def _shown(self, number: int, entry: JournalEntry, places: dict[str, str]) -> HistoryEntry:
         fleet = self._ledger.fleet
         guests = filter(None, [entry.guest, *(each.uuid for each in entry.plan.consumers)])
+        names = {
+            uuid: guest_name(fleet, self._evidence, uuid) or entry.guest_name for uuid in guests
+        }
         sides = (
             side for each in entry.plan.providers for side in (each.before, each.after) if side
         )
@@ -136,8 +146,8 @@ class Journal:
             entry.who,
             entry.why,
             tuple(entry.hosts.values()),
-            view_plan(entry.plan, fleet),
-            {uuid: guest_name(fleet, self._evidence, uuid) for uuid in guests},
+            view_plan(entry.plan, fleet, names.get),
+            names,
             {uuid: places[uuid] for side in sides for uuid in side.aggregates if uuid in places},
         )
 
@@ -150,11 +160,6 @@ def _chosen(fleet: FleetView, named: set[str], run: str | None, everything: bool
     if run and not any(hold.run == run for hold in holds):
         raise NotFound(f"no hold is from run {run!r}")
     return [h for h in holds if everything or h.run == run or h.consumer in named]
-
-
-def _hold_list(holds: Iterable[Hold]) -> HoldList:
-    ordered = sorted(holds, key=lambda hold: (hold.at, hold.consumer))
-    return HoldList(tuple(ShownHold(h.consumer, h.run, h.who, _timestamp(h.at)) for h in ordered))
 
 
 def _no_run(run: str) -> NotFound:

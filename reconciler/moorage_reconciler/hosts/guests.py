@@ -5,7 +5,7 @@ from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.evidence import Evidence
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_POOL
-from moorage_reconciler.model.instance import INSTANCES
+from moorage_reconciler.model.instance import ATTEMPTS_BY_CLAIM, INSTANCES
 from moorage_reconciler.model.provider import PROVIDERS
 
 
@@ -19,7 +19,9 @@ def domains_of(fleet: FleetView, evidence: Evidence, uuid: str) -> dict[str, Dom
 
 
 def guest_name(fleet: FleetView, evidence: Evidence, uuid: str) -> str | None:
-    if instance := fleet.get(INSTANCES, uuid):
+    """A share that is held for a move goes by the name of the guest that moves."""
+    moving = fleet.find_one(ATTEMPTS_BY_CLAIM, uuid)
+    if instance := fleet.get(INSTANCES, moving.instance if moving else uuid):
         return instance.name
     return next((each.name for each in domains_of(fleet, evidence, uuid).values()), None)
 

@@ -19,6 +19,7 @@ from moorage_common.wire.hosts import (
 from moorage_common.wire.plans import PlanView
 from moorage_reconciler.access.enrolment import revoke_credentials
 from moorage_reconciler.hosts.devices import find_device, given_back
+from moorage_reconciler.hosts.guests import guest_name
 from moorage_reconciler.hosts.identity import START_AFRESH
 from moorage_reconciler.hosts.journal import write_journalled, write_reshape
 from moorage_reconciler.hosts.owners import remember_owners, trim_owners
@@ -46,7 +47,7 @@ from moorage_reconciler.model.host import (
     derived_uuid,
 )
 from moorage_reconciler.model.lookup import find_host, lookup_host, new_name
-from moorage_reconciler.model.plan import usage_shifts
+from moorage_reconciler.model.plan import Plan, usage_shifts
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.table import Index
 
@@ -163,13 +164,16 @@ class HostService:
 
     def preview_retirement(self, wanted: str) -> PlanView:
         fleet = self._ledger.fleet
-        return view_plan(plan_retirement(fleet, find_host(fleet, wanted)), fleet)
+        return self._view(plan_retirement(fleet, find_host(fleet, wanted)), fleet)
+
+    def _view(self, plan: Plan, fleet: FleetView) -> PlanView:
+        return view_plan(plan, fleet, functools.partial(guest_name, fleet, self._evidence))
 
     async def retire(self, wanted: str, who: str) -> PlanView:
         def decide(draft: Draft) -> tuple[Host, PlanView]:
             host = find_host(draft, wanted, any_case=False)
             plan = plan_retirement(draft, host)
-            shown = view_plan(plan, draft)
+            shown = self._view(plan, draft)
             write_journalled(draft, host, plan, "retire", who, "an operator said that it is gone")
             remember_owners(draft, plan)
             draft.delete(LAST_LISTS, host.root)
@@ -202,7 +206,7 @@ class HostService:
             question.incomplete,
             question.tree.notes,
             tuple(_over_capacity(fleet, reshape)),
-            view_plan(reshape.plan, fleet),
+            self._view(reshape.plan, fleet),
         )
 
     async def sweep(self) -> None:

@@ -1,4 +1,6 @@
-"""Turning a plan into its wire form, with providers by name."""
+"""Turning a plan into its wire form, with providers and guests by name."""
+
+from collections.abc import Callable
 
 from msgspec.structs import asdict
 
@@ -16,7 +18,7 @@ from moorage_reconciler.model.plan import Plan
 from moorage_reconciler.model.provider import PROVIDERS, Provider
 
 
-def view_plan(plan: Plan, fleet: FleetView) -> PlanView:
+def view_plan(plan: Plan, fleet: FleetView, name_of: Callable[[str], str | None]) -> PlanView:
     """`fleet` names the providers that the plan only refers to."""
     before = _Side({each.uuid: each.before.name for each in plan.providers if each.before}, fleet)
     after = _Side({each.uuid: each.after.name for each in plan.providers if each.after}, fleet)
@@ -26,8 +28,10 @@ def view_plan(plan: Plan, fleet: FleetView) -> PlanView:
             for each in plan.providers
         ),
         tuple(
-            ConsumerChange(each.uuid, before.holdings(each.before), after.holdings(each.after))
-            for each in plan.consumers
+            ConsumerChange(
+                e.uuid, before.holdings(e.before), after.holdings(e.after), name_of(e.uuid)
+            )
+            for e in plan.consumers
         ),
     )
 

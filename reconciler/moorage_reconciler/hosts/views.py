@@ -2,10 +2,11 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import asdict
 
+from moorage_common.printing import named
 from moorage_common.wire.hosts import (
     ClashView,
     Freshness,
@@ -23,11 +24,11 @@ from moorage_common.wire.hosts import (
 from moorage_common.wire.plans import InventoryView
 from moorage_common.wire.tree import Drive, WantedProvider, provider_name
 from moorage_reconciler.hosts import identity
+from moorage_reconciler.hosts.guests import guest_name
 from moorage_reconciler.hosts.plan_view import holdings_of
 from moorage_reconciler.hosts.reshape.check import trait_notes
 from moorage_reconciler.hosts.sync import SyncService
 from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.ledger.metrics import Metric
 from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.host import (
@@ -42,6 +43,7 @@ from moorage_reconciler.model.instance import INSTANCES
 from moorage_reconciler.model.lookup import find_host, lookup_host, lookup_provider
 from moorage_reconciler.model.on_host import consumers_on
 from moorage_reconciler.model.provider import Provider, Tree
+from moorage_reconciler.usage.devices import attachable_classes
 from moorage_reconciler.usage.withholding import cards_of, parts_of, users_of
 
 
@@ -59,20 +61,6 @@ class TreeReader:
 
     def host(self, wanted: str) -> HostView:
         return self._host(find_host(self._ledger.fleet, wanted))
-
-    async def metrics(self) -> Iterable[Metric]:
-        fleet, now = self._ledger.fleet, self._ledger.clock()
-        hosts = fleet.all(HOSTS)
-        states = Counter({"fresh": 0, "silent": 0, "unheard": 0})
-        states.update(freshness_of(self._evidence.get(each.id), now) for each in hosts)
-        blocked = sum(each.blocked is not None for each in hosts)
-        clashes = len(_clashes(fleet, fleet.all(CLASHES)))
-        return [
-            Metric("hosts", "Hosts, by how lately they reported.", states, "state"),
-            Metric("hosts_disabled", "Disabled hosts.", sum(each.disabled for each in hosts)),
-            Metric("reshapes_blocked", "Hosts whose reported tree cannot be applied.", blocked),
-            Metric("host_conflicts", "Agents refused for a taken name or a cloned ID.", clashes),
-        ]
 
     def _hosts(self) -> Steps[HostList]:
         fleet = self._ledger.fleet
@@ -150,16 +138,35 @@ class TreeReader:
                 for each in host.tree.providers
                 if each.cannot_build
             },
-            withheld=tuple(_withheld(self._ledger.fleet, host)),
+            withheld=tuple(withheld_views(self._ledger.fleet, self._evidence, host)),
             unbooked=dict(sum((Counter(each.unbooked) for each in opened), Counter())),
+            builds=host.tree.launches and not host.tree.cannot_build,
+            devices=_device_usage(host, providers),
         )
 
 
-def _withheld(fleet: FleetView, host: Host) -> Iterator[WithheldView]:
+def _device_usage(host: Host, providers: Mapping[str, Provider]) -> dict[str, Usage]:
+    """By the kind of card, since a rule can give a GPU or a VF any class."""
+    sums: dict[str, Usage] = {}
+    for uuid, card in cards_of(host).items():
+        if card.kind not in ("gpu", "pf") or uuid not in providers:
+            continue
+        provider = host.opened(providers[uuid])
+        unit = "vfs" if card.kind == "pf" else "gpus" if card.address in card.functions else "vgpus"
+        for name in attachable_classes(card).intersection(provider.inventories):
+            so_far = sums.get(unit, Usage(0, 0))
+            used, capacity = provider.in_use(name), provider.inventories[name].capacity
+            sums[unit] = Usage(so_far.used + used, so_far.capacity + capacity)
+    return sums
+
+
+def withheld_views(fleet: FleetView, evidence: Evidence, host: Host) -> Iterator[WithheldView]:
     def view(device: str, by: WithheldBy, reason: str, card: WantedProvider | None) -> WithheldView:
         name = provider_name(host.name, card.key) if card else None
         users = () if by == "agent" else tuple(users_of(fleet, host, device))
-        return WithheldView(device, name, bool(card and card.address == device), by, reason, users)
+        whole = bool(card and card.address == device)
+        names = {each: known for each in users if (known := guest_name(fleet, evidence, each))}
+        return WithheldView(device, name, whole, by, reason, users, names)
 
     def card_of(device: str) -> WantedProvider | None:
         return next((each for each in cards_of(host).values() if device in parts_of(each)), None)
@@ -167,7 +174,8 @@ def _withheld(fleet: FleetView, host: Host) -> Iterator[WithheldView]:
     for device, reason in sorted(host.withheld.items()):
         yield view(device, "operator", reason, card_of(device))
     for device, guest in sorted(host.unwiped.items()):
-        reason = f"it is for one use, and has not been wiped since {guest} got it"
+        who = named(guest, guest_name(fleet, evidence, guest))
+        reason = f"it is for one use, and has not been wiped since {who} got it"
         yield view(device, "one_time_use", reason, card_of(device))
     for card in host.tree.providers:
         for device, reason in card.withheld.items():

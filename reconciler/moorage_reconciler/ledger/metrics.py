@@ -14,9 +14,9 @@ class Metric(NamedTuple):
     name: str
     """Without the prefix `moorage_`, and a counter's without `_total`."""
     help: str
-    value: float | Mapping[str, float]
-    """One number, or one for each value of `label`. A label is never a guest or a host."""
-    label: str = ""
+    value: float | Mapping[str, float] | Mapping[tuple[str, str], float]
+    """One number, or one for each value of `label`. Their number must not grow with the fleet."""
+    label: str | tuple[str, str] = ""
     kind: Literal["gauge", "counter"] = "gauge"
 
 
@@ -30,9 +30,9 @@ def prometheus_text(metrics: Iterable[Metric], *ready_made: Any) -> bytes:
     for metric in metrics:
         kind = core.CounterMetricFamily if metric.kind == "counter" else core.GaugeMetricFamily
         if isinstance(metric.value, Mapping):
-            family = kind(f"moorage_{metric.name}", metric.help, labels=[metric.label])
+            family = kind(f"moorage_{metric.name}", metric.help, labels=_listed(metric.label))
             for label, value in metric.value.items():
-                family.add_metric([label], value)
+                family.add_metric(_listed(label), value)
         else:
             family = kind(f"moorage_{metric.name}", metric.help, metric.value)
         families.append(family)
@@ -42,6 +42,10 @@ def prometheus_text(metrics: Iterable[Metric], *ready_made: Any) -> bytes:
             return families
 
     return generate_latest(Gathered())
+
+
+def _listed(labels: str | tuple[str, str]) -> list[str]:
+    return [labels] if isinstance(labels, str) else list(labels)
 
 
 async def ledger_metrics(ledger: Ledger) -> Iterable[Metric]:

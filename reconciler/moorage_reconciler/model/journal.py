@@ -22,6 +22,8 @@ class JournalEntry(Record, frozen=True):
     """The hosts concerned: their names at the time, by ID."""
     guest: str | None = None
     """Whom it is about, even if no claim changed."""
+    guest_name: str | None = None
+    """Of the one guest that a repair was for, which may be gone by the time this is read."""
 
 
 def _subjects(entry: JournalEntry) -> Iterator[str]:

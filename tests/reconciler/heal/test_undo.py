@@ -31,7 +31,7 @@ async def test_the_journal_has_who_why_before_and_after(lab):
     assert [entry] == await lab.history(consumer=uuid_of("gone"))
     assert (entry["who"], "no host lists" in entry["why"]) == ("admin", True)
     assert entry["plan"]["consumers"] == [
-        {"uuid": uuid_of("gone"), "before": small("h1"), "after": None}
+        {"uuid": uuid_of("gone"), "before": small("h1"), "after": None, "name": None}
     ]
 
 

@@ -109,8 +109,9 @@ def list_(remote: Remote, os_cloud: OsCloud = None, state_dir: CloudStateDir = N
     else:
         found = remote.client.call("GET", "/v1/holds", wire.HoldList)
     remote.exit_if_json(found)
-    rows = ([hold.consumer, hold.run, hold.who, hold.since] for hold in found.holds)
-    print_table(["CONSUMER", "UNDONE RUN", "WHO", "SINCE"], rows, "No consumer is on hold.")
+    rows = ([e.name, e.consumer, e.run, e.who, e.since] for e in found.holds)
+    headings = ["GUEST", "CONSUMER", "UNDONE RUN", "WHO", "SINCE"]
+    print_table(headings, rows, "No consumer is on hold.")
 
 
 @holds.add("moorage holds lift --run 3f9c1e0a77b2", "moorage holds lift --all --os-cloud prod")

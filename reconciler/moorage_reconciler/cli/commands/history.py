@@ -4,12 +4,15 @@ from collections.abc import Callable
 
 from msgspec.structs import asdict, replace
 
+from moorage_common.printing import abridged
 from moorage_common.wire.journal import MOST_ENTRIES_PER_PAGE, History, HistoryEntry, HistoryQuery
 from moorage_reconciler.cli.declaring import command, flag, option
 from moorage_reconciler.cli.options.cloud import CloudStateDir, OsCloud, chosen_cloud
 from moorage_reconciler.cli.output.plans import print_plan
 from moorage_reconciler.cli.output.text import print_table, say
 from moorage_reconciler.cli.remote import Remote
+
+_MOST_NAMED = 2
 
 
 @command("moorage history --host h1", "moorage history --run 3f9c1e0a77b2")
@@ -36,7 +39,7 @@ def history(
     elif verbose:
         _print_in_full(found.entries)
     else:
-        headings = ["WHEN", "RUN", "ACTION", "WHO", "HOST", "CONSUMER", "WHY"]
+        headings = ["WHEN", "RUN", "ACTION", "WHO", "HOST", "GUEST", "CONSUMER", "WHY"]
         print_table(headings, map(_row, found.entries))
     if found.next:
         say(f"These are the newest {limit}; --limit shows more.")
@@ -53,9 +56,11 @@ def _newest(read: Callable[[HistoryQuery], History], query: HistoryQuery, limit:
 
 
 def _row(entry: HistoryEntry) -> list[object]:
-    consumers, hosts = entry.plan.consumers, ", ".join(entry.hosts)
-    consumer = consumers[0].uuid if len(consumers) == 1 else len(consumers)
-    return [entry.at, entry.run, entry.action, entry.who, hosts or "-", consumer or "-", entry.why]
+    guests = {each.uuid: each.name for each in entry.plan.consumers} | entry.guests
+    names = abridged([name for name in guests.values() if name], _MOST_NAMED) or None
+    consumer = next(iter(guests)) if len(guests) == 1 else len(guests) or None
+    hosts = ", ".join(entry.hosts) or None
+    return [entry.at, entry.run, entry.action, entry.who, hosts, names, consumer, entry.why]
 
 
 def _print_in_full(entries: tuple[HistoryEntry, ...]) -> None:

@@ -5,6 +5,7 @@ from msgspec import UNSET
 from rich.text import Text
 
 from moorage_common.client import segment
+from moorage_common.printing import named
 from moorage_common.wire import hosts as wire
 from moorage_reconciler.cli.declaring import REQUIRED, Commands, argument, command, flag, option
 from moorage_reconciler.cli.output.plans import holding_lines
@@ -54,7 +55,7 @@ def host_path(host: str) -> str:
 def list_(remote: Remote) -> None:
     """List hosts with their usage, freshness and troubles."""
     found = remote.ask("GET", "/v1/hosts", wire.HostList)
-    headings = ["HOST", "STATE", *_COLUMNS, "GUESTS", "TRAITS", "TOPOLOGY"]
+    headings = ["HOST", "STATE", *_COLUMNS, "GUESTS", "GPUS", "VFS", "BUILDS", "TRAITS", "TOPOLOGY"]
     none = "No host has reported yet. Start an agent: moorage-agent run"
     print_table(headings, map(_row, found.hosts), none)
     remarks = [line(f"{h.name}: {each}", "yellow") for h in found.hosts for each in troubles(h)]
@@ -76,7 +77,25 @@ def _row(host: wire.HostView) -> list[str | Text]:
     traits = [each for each in host.traits if not each.startswith("HW_CPU_")]
     flags_left = len(host.traits) - len(traits)
     traits += [f"+{flags_left} CPU"] if flags_left else []
-    return [host.name, state, *bars, guests, " ".join(traits) or "-", location(host) or "-"]
+    offers = [_in_use(host, gpus="", vgpus=" vGPUs"), _in_use(host, vfs=""), _builds(host)]
+    return [
+        host.name,
+        state,
+        *bars,
+        guests,
+        *offers,
+        " ".join(traits) or "-",
+        location(host) or "-",
+    ]
+
+
+def _in_use(host: wire.HostView, **units: str) -> str:
+    found = ((host.devices.get(name), unit) for name, unit in units.items())
+    return ", ".join(f"{each.used}/{each.capacity}{unit}" for each, unit in found if each) or "-"
+
+
+def _builds(host: wire.HostView) -> str:
+    return "cannot" if host.cannot_build else {True: "yes", False: "no", None: "-"}[host.builds]
 
 
 @app.add("moorage hosts show h1")
@@ -94,6 +113,7 @@ def show(remote: Remote, host: str = HOST) -> None:
         "topology": location(found),
         "pool": found.pool,
         "guests": "unknown" if found.guests is None else str(found.guests),
+        "builds": _builds(found),
         "traits": " ".join(found.traits),
     }
     width = max(map(len, [*facts, *found.usage])) + 2
@@ -205,7 +225,8 @@ def retire(
     for consumer in done.plan.consumers:
         lost = {k: v for k, v in (consumer.before or {}).items() if k not in (consumer.after or {})}
         kept = f" (it keeps its share of {', '.join(consumer.after)})" if consumer.after else ""
-        say(f"{release} {consumer.uuid}  {'; '.join(holding_lines(lost))}{kept}")
+        guest = named(consumer.uuid, consumer.name)
+        say(f"{release} {guest}  {'; '.join(holding_lines(lost))}{kept}")
     if not done.plan.consumers:
         say("It holds no allocations.")
     if kept_off := sorted({each.device for each in done.host.withheld if each.by != "agent"}):

@@ -32,6 +32,7 @@ from moorage_reconciler.cli.instances import (
     path_of,
     settle,
 )
+from moorage_reconciler.cli.output.ansible import inventory
 from moorage_reconciler.cli.output.text import moment, print_json, print_table, printable, say, warn
 from moorage_reconciler.cli.remote import PROJECT, Remote, patiently
 
@@ -108,13 +109,18 @@ def create(
     _check(made, wait, refusals)
 
 
-@app.add("moorage instance list --status ERROR", "moorage instance list --name 'web*' --host hv1")
+@app.add(
+    "moorage instance list --status ERROR",
+    "moorage instance list --name 'web*' --host hv1",
+    "moorage instance list --ansible --project shop",
+)
 def list_(
     remote: Remote,
     status: str | None = option("BUILD|RESERVED|ACTIVE|ERROR", "Only these."),
     group: str | None = option("NAME", "Only this placement group's."),
     name: str | None = option("NAME", "Only those of this name. * stands for any text."),
     host: str | None = option("HOST", "Only those on this host. For administrators."),
+    ansible: bool = flag("--ansible", "Print them as an Ansible inventory script does."),
     project: str | None = PROJECT,
 ) -> None:
     """List instances. An administrator who names no project sees those of all."""
@@ -124,7 +130,10 @@ def list_(
     )
     if found.note and group:
         raise MoorageError(found.note)
-    _print_some(found.instances, remote.as_json, single=False)
+    if ansible:
+        print_json(inventory(found.instances))
+    else:
+        _print_some(found.instances, remote.as_json, single=False)
     if not found.instances and (status or group or name or host or project):
         warn(f"No instance matches: {found.note}" if found.note else "No instance matches.")
 

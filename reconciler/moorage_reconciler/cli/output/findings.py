@@ -51,8 +51,8 @@ def _print_findings(findings: Sequence[ReportedFinding], verbose: bool) -> None:
     listed = [each for each in findings if not (each.kind in many and _is_harmless(each))]
     if listed:
         rows = [row for finding in listed for row in _rows(finding, verbose)]
-        shown = 5 + any(each.id for each in listed)  # A cloud's findings, or an undo's, have none.
-        headings = ["KIND", "CONSUMER", "HOST", "ACTION", "REASON", "ID"]
+        shown = 6 + any(each.id for each in listed)  # A cloud's findings, or an undo's, have none.
+        headings = ["KIND", "GUEST", "CONSUMER", "HOST", "ACTION", "REASON", "ID"]
         print_table(headings[:shown], (row[:shown] for row in rows))
         say()
     for kind, count in many.items():
@@ -72,9 +72,10 @@ def _rows(finding: ReportedFinding, verbose: bool) -> Iterator[list[str | Text]]
     }[finding.outcome]
     hosts = ", ".join(finding.hosts) or "-"
     styled = Text(action, _STYLES[finding.outcome])
-    yield [finding.kind, finding.consumer or "-", hosts, styled, finding.reason, finding.id or "-"]
+    who = finding.guest or "-", finding.consumer or "-"
+    yield [finding.kind, *who, hosts, styled, finding.reason, finding.id or "-"]
     for change in finding.changes if verbose else ():
-        yield ["", "", "", "", f"  {_change(change)}", ""]
+        yield ["", "", "", "", "", f"  {_change(change)}", ""]
 
 
 def _change(change: RowChange) -> str:

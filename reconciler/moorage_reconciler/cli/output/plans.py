@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from moorage_common.printing import named
 from moorage_common.wire.base import MAX_AMOUNT
 from moorage_common.wire.plans import AmountsByProvider, InventoryView, PlanView, ProviderState
 from moorage_reconciler.cli.output.text import say
@@ -21,7 +22,8 @@ def plan_lines(plan: PlanView) -> Iterator[str]:
         yield f"{_sign(old, new)} provider {name}"
         yield from _difference(_provider_facts(old), _provider_facts(new))
     for consumer in plan.consumers:
-        yield f"{_sign(consumer.before, consumer.after)} consumer {consumer.uuid}"
+        guest = named(consumer.uuid, consumer.name)
+        yield f"{_sign(consumer.before, consumer.after)} consumer {guest}"
         yield from _difference(holding_lines(consumer.before), holding_lines(consumer.after))
 
 

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from moorage_common.printing import json_text
+from moorage_common.printing import printable as printable
 
 _UNWRAPPED = 10_000
 _BAR_CELLS = 10
@@ -34,14 +35,6 @@ def console(*, stderr: bool = False) -> Console:
         force_terminal=terminal,
         color_system=None if os.environ.get("NO_COLOR") else "auto",
     )
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(_escaped(character) for character in text)
-
-
-def _escaped(character: str) -> str:
-    return character if character.isprintable() else ascii(character)[1:-1]
 
 
 def line(text: str, style: str = "") -> Text:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from moorage_common.client import Client
 from moorage_common.durations import format_duration
+from moorage_common.printing import named
 from moorage_common.wire import hosts as wire
 from moorage_reconciler.cli.output.plans import holding_lines, inventory_terms
 from moorage_reconciler.cli.output.text import line, print_lines, say, usage_bar
@@ -93,7 +94,8 @@ def troubles(host: wire.HostView) -> Iterator[str]:
 
 def withholding(each: wire.WithheldView) -> str:
     gone = "" if each.provider else " (no longer reported)"
-    held = f"; still held by {', '.join(each.held_by)}" if each.held_by else ""
+    holders = ", ".join(named(uuid, each.names.get(uuid)) for uuid in each.held_by)
+    held = f"; still held by {holders}" if holders else ""
     return f"{each.device}{gone} is withheld: {each.reason}{held}"
 
 

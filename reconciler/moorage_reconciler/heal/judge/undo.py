@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from moorage_reconciler.heal.findings import Finding, ProviderLookup, repair, same_claim
 from moorage_reconciler.model.consumer import Consumer
 from moorage_reconciler.model.errors import Invalid
@@ -46,10 +48,10 @@ def _reversal(entry: JournalEntry, consumer: ConsumerLookup, provider: ProviderL
     edits = entry.plan.consumers
     subject = f"the {entry.action} of run {entry.run}"
     as_before = all(same_claim(consumer(edit.uuid), edit.before) for edit in edits)
+    reason = f"reverses {subject}"
+    finding = Finding("undo", reason, edits[0].uuid, hosts=entry.hosts, guest=entry.guest_name)
     if as_before and not entry.plan.ports:
-        reason = f"it is already as it was before {subject}"
-        return Finding("undo", reason, edits[0].uuid, standing="ok", hosts=entry.hosts)
-    finding = Finding("undo", f"reverses {subject}", edits[0].uuid, hosts=entry.hosts)
+        return replace(finding, reason=f"it is already as it was before {subject}", standing="ok")
     for edit in () if as_before else edits:
         if why := _why_overtaken(edit, consumer(edit.uuid)) or _why_homeless(edit, provider):
             return _unrestored(finding, why)
@@ -131,4 +133,6 @@ def _shortages(
 
 def _unrestored(finding: Finding, why: str) -> Finding:
     reason = f"cannot be restored: {why}"
-    return Finding("undo", reason, finding.consumer, "keep", hosts=finding.hosts)
+    return Finding(
+        "undo", reason, finding.consumer, "keep", hosts=finding.hosts, guest=finding.guest
+    )

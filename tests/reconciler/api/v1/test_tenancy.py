@@ -78,7 +78,7 @@ def bodies(path, ref):
 
 def allowed(kind, method, path):
     """Who gets past the door at all."""
-    own = path.startswith("/v1/projects/web/") or re.match(
+    own = path.startswith(("/v1/projects/web/", "/v1/find", "/v1/guests/")) or re.match(
         r"/v1/(flavor|image|network|volume)s", path
     )
     return {
