@@ -48,6 +48,18 @@ def rotate(options: Namespace) -> None:
     print("Rotated this host's credential.")
 
 
+def doctor(options: Namespace) -> None:
+    from moorage_agent import doctor
+    from moorage_common.doctor.report import show_checks
+
+    if options.config in (None, doctor.SERVICE_CONFIG) and doctor.SERVICE_CONFIG.exists():
+        options.config = doctor.SERVICE_CONFIG
+        options.state_dir = options.state_dir or doctor.SERVICE_STATE_DIR
+        doctor.use_service_environment()
+    checks = doctor.check_host(lambda: _settings(options), options.config, *_reconciler(options))
+    sys.exit(show_checks(list(checks), options.json))
+
+
 def _reconciler(options: Namespace) -> tuple[str | None, Path]:
     from moorage_common.local import default_state_dir
     from moorage_common.trust import ALLOW_PLAIN_HTTP, CA_FILE
@@ -109,6 +121,13 @@ def _parser() -> ArgumentParser:
     added.add_argument("--once", action="store_true", help="exit when one scan has been applied")
     _add_reconciler_options(added)
     _add_scan_options(added)
+
+    added = command(
+        doctor, "check this host, and say how to fix it", "doctor", "doctor --config agent.toml"
+    )
+    _add_reconciler_options(added)
+    _add_scan_options(added)
+    added.add_argument("--json", action="store_true", help="print JSON")
 
     added = command(
         rotate, "replace this host's credential", "rotate --url https://control.example:8778"

@@ -68,6 +68,10 @@ class Credential:
             self._finish_interrupted()
             self._adopt_next(_read(self._file), ROTATE_PATH, Rotation(self._prepare()))
 
+    def stored(self) -> list[str]:
+        """Two secrets, if an enrolment or a rotation was interrupted."""
+        return [secret for path in (self._file, self._next) if (secret := _read(path))]
+
     def _secret(self) -> str | None:
         if secret := self._given or _read(self._file):
             return secret

@@ -56,6 +56,10 @@ def hold_host_id(state_dir: Path) -> Iterator[str]:
 def _load_or_create(path: Path) -> str:
     if not (path.exists() or path.is_symlink()):
         write_durably(path, msgspec.json.encode(_State(FORMAT, str(uuid.uuid4()))) + b"\n")
+    return stored_host_id(path)
+
+
+def stored_host_id(path: Path) -> str:
     try:
         return read_stored(path, _State, FORMAT).host_id
     except (msgspec.DecodeError, UnicodeError) as error:

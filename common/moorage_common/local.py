@@ -19,6 +19,7 @@ from moorage_common.systemd import credential
 
 DEFAULT_LISTEN = "127.0.0.1:8778"
 SYSTEM_STATE_DIR = Path("/var/lib/moorage")
+SYSTEM_CONFIG_DIR = Path("/etc/moorage")
 ADMIN_TOKEN_FILE = "admin.token"
 
 

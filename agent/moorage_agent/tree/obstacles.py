@@ -19,7 +19,7 @@ class GuestDevices:
     """Otherwise nothing can be told to be idle."""
 
 
-_NO_IOMMU = (
+NO_IOMMU = (
     "it is in no IOMMU group; turn on VT-d, AMD-Vi or the SMMU in the firmware, "
     "and on Intel boot with intel_iommu=on"
 )
@@ -86,7 +86,7 @@ class _Obstacles:
     def _mark_slices(self, draft: ProviderDraft) -> None:
         vfs = [self._functions[each] for each in draft.functions]
         if vfs and all(vf.iommu_group is None for vf in vfs):
-            draft.cannot_build = _NO_IOMMU
+            draft.cannot_build = NO_IOMMU
         for name, kind in draft.other_slices.items():
             if name not in self._held.devices and (self._held.complete or not draft.offers_a_type):
                 why = f"it is an idle vGPU of type {kind}, which is not the one on offer"
@@ -132,7 +132,7 @@ class _Obstacles:
         if function is None:
             return "it cannot be read"
         if function.iommu_group is None:
-            return _NO_IOMMU
+            return NO_IOMMU
         if function.vfs:
             return (
                 "vfio-pci refuses a card whose VFs are enabled; write 0 to its sriov_numvfs "

@@ -8,7 +8,7 @@ import ssl
 from pathlib import Path
 
 from moorage_common.errors import ConfigError
-from moorage_reconciler.app.config import TlsConfig
+from moorage_reconciler.app.config import ServerConfig, TlsConfig
 
 BACKLOG = 4096
 _DEAD_PEER_SECONDS = 120
@@ -54,6 +54,14 @@ def start_listening(listener: socket.socket) -> None:
 
 def is_loopback(listener: socket.socket) -> bool:
     return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def check_encrypted(config: ServerConfig, listener: socket.socket) -> None:
+    if not (is_loopback(listener) or config.tls or config.allow_plain_http):
+        raise ConfigError(
+            f"{config.listen} is not a loopback address, and tokens would reach it unencrypted; "
+            "give --tls-cert and --tls-key, or add --allow-plain-http"
+        )
 
 
 def local_url(listener: socket.socket, scheme: str = "http") -> str:

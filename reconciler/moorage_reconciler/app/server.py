@@ -84,18 +84,12 @@ def _make_state_dir(path: Path) -> None:
 
 
 def _check_exposure(options: ServerOptions, config: ServerConfig, listener: socket.socket) -> None:
-    if listening.is_loopback(listener):
-        return
-    if options.auth == "noauth":
-        if not options.force_noauth:
-            raise ConfigError(
-                f"--auth noauth would make an administrator of anyone who can reach {config.listen}"
-                "; listen on a loopback address, or add --force-noauth"
-            )
-    elif not (config.tls or config.allow_plain_http):
+    if options.auth != "noauth":
+        listening.check_encrypted(config, listener)
+    elif not (listening.is_loopback(listener) or options.force_noauth):
         raise ConfigError(
-            f"{config.listen} is not a loopback address, and tokens would reach it unencrypted; "
-            "give --tls-cert and --tls-key, or add --allow-plain-http"
+            f"--auth noauth would make an administrator of anyone who can reach {config.listen}"
+            "; listen on a loopback address, or add --force-noauth"
         )
 
 

@@ -102,6 +102,24 @@ def _session(patience: int, offered: dict[str, str]) -> str:
     return "SET SESSION " + ", ".join(f"{name} = {value}" for name, value in settings.items())
 
 
+def check_settings(
+    connection: Connection, shown: str, refusal: type[Exception]
+) -> tuple[int, str | None]:
+    """Gives the largest record that the server takes, and a risk that only Galera may run."""
+    flush, binlog, sync_binlog, packet = connection.exec_driver_sql(_SETTINGS).one()
+    if packet < _SMALLEST_PACKET:
+        raise refusal(f"{shown} has max_allowed_packet={packet}; set it to 16M or more")
+    loss, risk = "so a power cut can lose claims that were acknowledged; set it to 1", None
+    if flush not in (1, 3):
+        raise refusal(f"{shown} has innodb_flush_log_at_trx_commit={flush}, {loss}")
+    # With a binary log, 1 leaves the last flush of a commit to that log. 3 does not.
+    if binlog and flush == 1 and sync_binlog != 1:
+        risk = f"{shown} has a binary log and sync_binlog={sync_binlog}, {loss}"
+        if not connection.info["galera"]:
+            raise refusal(risk)
+    return packet // 2 - 8192, risk  # Escaping can double a record, and it has a key.
+
+
 @contextlib.contextmanager
 def _unless(*codes: int) -> Iterator[None]:
     """Suppress these errors of the server."""
@@ -203,18 +221,7 @@ class MariadbStore(SharedDatabase):
         )
 
     def _check_settings(self, connection: Connection, refusal: type[Exception]) -> None:
-        flush, binlog, sync_binlog, packet = connection.exec_driver_sql(_SETTINGS).one()
-        if packet < _SMALLEST_PACKET:
-            raise refusal(f"{self.shown} has max_allowed_packet={packet}; set it to 16M or more")
-        self.largest_record = packet // 2 - 8192  # Escaping can double it, and it has a key.
-        loss = "so a power cut can lose claims that were acknowledged; set it to 1"
-        if flush not in (1, 3):
-            raise refusal(f"{self.shown} has innodb_flush_log_at_trx_commit={flush}, {loss}")
-        # With a binary log, 1 leaves the last flush of a commit to that log. 3 does not.
-        if binlog and flush == 1 and sync_binlog != 1:
-            risk = f"{self.shown} has a binary log and sync_binlog={sync_binlog}, {loss}"
-            if not connection.info["galera"]:
-                raise refusal(risk)
-            if not self._warned:
-                self._warned = True
-                log.warning("a claim is safe only while a Galera node keeps its power", cause=risk)
+        self.largest_record, risk = check_settings(connection, self.shown, refusal)
+        if risk and not self._warned:
+            self._warned = True
+            log.warning("a claim is safe only while a Galera node keeps its power", cause=risk)

@@ -55,7 +55,7 @@ def _end_frozen_transactions(connection: Any, _record: object) -> None:
     connection.commit()
 
 
-def _check_encoding(connection: Connection, shown: str) -> None:
+def check_encoding(connection: Connection, shown: str) -> None:
     """SQL_ASCII converts nothing, so it keeps our UTF-8 as it is. The rest lack characters."""
     encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
     if encoding not in ("UTF8", "SQL_ASCII"):
@@ -104,7 +104,7 @@ class PostgresStore(SharedDatabase):
         event.listen(self._engine, "connect", _end_frozen_transactions)
         with sql.translated(shown):
             with self._engine.connect() as connection:
-                _check_encoding(connection, shown)
+                check_encoding(connection, shown)
                 is_new = revisions.revision_of(connection) is None
             if is_new:  # Another may be creating it right now.
                 self._migrate()

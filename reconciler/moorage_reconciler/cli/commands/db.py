@@ -5,7 +5,7 @@ from pathlib import Path
 
 from moorage_common.config import read_text
 from moorage_common.errors import ConfigError
-from moorage_common.local import SYSTEM_STATE_DIR, default_state_dir
+from moorage_common.local import SYSTEM_CONFIG_DIR, SYSTEM_STATE_DIR, default_state_dir
 from moorage_reconciler.app.config import read_config
 from moorage_reconciler.cli.commands.serve import CONFIG, DATABASE, STATE_DIR
 from moorage_reconciler.cli.declaring import Commands, argument, flag
@@ -16,7 +16,7 @@ from moorage_reconciler.store import maintenance
 from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.revisions import HEAD
 
-SERVICE_CONFIG = Path("/etc/moorage/reconciler.toml")
+SERVICE_CONFIG = SYSTEM_CONFIG_DIR / "reconciler.toml"
 
 BACKUP = argument("FILE", "The backup, which is a SQLite file.")
 

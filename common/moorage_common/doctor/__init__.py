@@ -1,0 +1,1 @@
+"""What `moorage doctor` and `moorage-agent doctor` share. Nothing here changes anything."""

@@ -1,0 +1,100 @@
+"""Whether each reconciler answers, and for how long its certificate lasts."""
+
+import contextlib
+import os
+import socket
+import ssl
+from collections.abc import Generator, Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from cryptography import x509
+
+from moorage_common.client import CONNECT_SECONDS, Client
+from moorage_common.doctor.report import failed, ok, warning
+from moorage_common.errors import ApiError, MoorageError
+from moorage_common.local import find_endpoint
+from moorage_common.trust import CA_FILE, tls_context
+from moorage_common.wire.base import STANDBY
+from moorage_common.wire.doctor import DoctorCheck
+from moorage_common.wire.tokens import Identity
+
+RENEW_WITHIN = timedelta(days=30)
+
+_RENEW = "renew it on the control node, then run `systemctl reload moorage`"
+_FIXES = {
+    "certificate has expired": _RENEW,
+    "is not yet valid": "set this machine's clock",
+    "mismatch": "use a name that the certificate is made out to, or issue one for this name",
+    "CERTIFICATE_VERIFY_FAILED": f"copy the CA's certificate here, and name it in {CA_FILE}",
+    "SSL": "if that reconciler has no certificate, give it one or use http://",
+    "disconnected": "if that reconciler has a certificate, use https://",
+}
+
+
+def check_reconcilers(url: str | None) -> Generator[DoctorCheck, None, str | None]:
+    """It sends no token. Returns the URL of one that serves."""
+    endpoint = find_endpoint(url, None)
+    urls = [each.strip() for each in endpoint.url.strip(", ").split(",")]
+    problems = {each: _problem_with(each) for each in urls}
+    serving = next((each for each in urls if problems[each] is None), None)
+    for each, problem in problems.items():
+        if problem is None:
+            yield ok("reconciler", f"{each} answers")
+        elif serving and isinstance(problem, ApiError) and problem.body.code == STANDBY:
+            yield ok("reconciler", f"{each} stands by")
+        else:
+            fix = _fix_for(problem)
+            yield (warning if serving else failed)("reconciler", problem, fix)
+        if urlsplit(each).scheme == "https" and (problem is None or isinstance(problem, ApiError)):
+            yield _served_certificate(each, endpoint.certificate)
+    if ca_file := os.environ.get(CA_FILE):
+        with contextlib.suppress(OSError, ValueError):  # The client has said so, if it matters.
+            last = max(expiries(Path(ca_file)))
+            yield expiry_check("CA", ca_file, last, "make a new CA and give it to every machine")
+    return serving
+
+
+def _problem_with(url: str) -> MoorageError | None:
+    try:
+        with Client(url, lambda: None) as client:
+            client.call("GET", "/v1/whoami", Identity, timeout=2 * CONNECT_SECONDS)
+    except ApiError as error:
+        return None if error.status in (401, 429) else error
+    except MoorageError as error:
+        return error
+    return None
+
+
+def _fix_for(problem: MoorageError) -> str:
+    usual = "check the URL and the firewall, and run `moorage doctor` on the control node"
+    return next((fix for words, fix in _FIXES.items() if words in str(problem)), usual)
+
+
+def _served_certificate(url: str, local_certificate: str | None) -> DoctorCheck:
+    parts = urlsplit(url)
+    try:
+        with (
+            socket.create_connection((parts.hostname, parts.port or 443), CONNECT_SECONDS) as plain,
+            tls_context(local_certificate).wrap_socket(
+                plain, server_hostname=parts.hostname
+            ) as tls,
+        ):
+            seconds = ssl.cert_time_to_seconds(str((tls.getpeercert() or {})["notAfter"]))
+    except OSError as error:
+        return warning("certificate", f"that of {url} could not be read: {error}", "try again")
+    return expiry_check("certificate", f"that of {url}", datetime.fromtimestamp(seconds, UTC))
+
+
+def expiries(file: Path) -> Iterator[datetime]:
+    """Of each certificate in a PEM file."""
+    return (each.not_valid_after_utc for each in x509.load_pem_x509_certificates(file.read_bytes()))
+
+
+def expiry_check(name: str, what: str, until: datetime, fix: str = _RENEW) -> DoctorCheck:
+    left = until - datetime.now(UTC)
+    if left < timedelta():
+        return failed(name, f"{what} expired on {until:%Y-%m-%d}", fix)
+    detail = f"{what} lasts until {until:%Y-%m-%d}, which is {left.days} more days"
+    return warning(name, detail, fix) if left < RENEW_WITHIN else ok(name, detail)
