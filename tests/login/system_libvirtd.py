@@ -48,7 +48,8 @@ class SystemLibvirtd(Libvirtd):
         (certificates := self.directory / "lib/swtpm-localca").mkdir()
         os.chown(certificates, 64055, 64055)
         (self.directory / "etc/qemu.conf").write_text(_QEMU_CONF)
-        (self.directory / "etc/libvirtd.conf").write_text('auth_unix_rw = "none"\n')
+        conf = 'auth_unix_rw = "none"\n' + self._files["libvirtd.conf"]
+        (self.directory / "etc/libvirtd.conf").write_text(conf)
         mounts = [f"mount --bind {self.directory / name} {to}" for name, to in _PRIVATE.items()]
         for name, line in _QEMU_USER.items():
             (self.directory / name).write_text(Path("/etc", name).read_text() + line)
@@ -70,7 +71,8 @@ class SystemLibvirtd(Libvirtd):
                 "sh",
                 "-c",
                 script,
-            ]
+            ],
+            env=os.environ | self._environment,
         )
         with self.connect() as connection:
             connection.getCapabilities()  # The first answer is slow, as it asks each QEMU.
@@ -79,9 +81,16 @@ class SystemLibvirtd(Libvirtd):
         with self.connect() as connection:
             connection.networkCreateXML(_NETWORK.format(name=name, number=number))
 
+    @property
+    def pid(self):
+        return self._process.pid
+
+    @property
+    def enter(self):
+        """What runs a command in its network namespace."""
+        return ["nsenter", f"--net=/proc/{self.pid}/ns/net"]
+
     def run(self, *command, **options):
-        """In its network namespace."""
-        enter = ["nsenter", f"--net=/proc/{self._process.pid}/ns/net"]
         return subprocess.run(
-            [*enter, *map(str, command)], capture_output=True, text=True, **options
+            [*self.enter, *map(str, command)], capture_output=True, text=True, **options
         )

@@ -12,6 +12,9 @@ from tests.support.waiting import until
 class Builder:
     """Use as a context manager. `start` after `kill` reuses the state."""
 
+    wrapper = ()
+    """A command that runs the agent."""
+
     def __init__(
         self, libvirtd, env, name="hv1", config="", launch="", uri=None, shared=None, builds=True
     ):
@@ -50,7 +53,7 @@ class Builder:
         assert "Traceback" not in log
 
     def start(self, program=("-m", "moorage_agent")):
-        command = [sys.executable, *program, "run", "--name", self.name]
+        command = [*self.wrapper, sys.executable, *program, "run", "--name", self.name]
         command += ["--state-dir", self.state_dir, "--config", self.directory / "agent.toml"]
         command += ["--libvirt-uri", self._uri]
         if self.log.exists():

@@ -89,11 +89,24 @@ class AttemptRecord(Versioned, frozen=True):
     autostart: bool = False
     """That guest had libvirt's autostart before the move."""
 
+    @property
+    def functions(self) -> dict[int, str]:
+        """The VF of each network that has one."""
+        devices = self.claim.devices if self.claim else ()
+        return {each.network: each.address for each in devices if each.network is not None}
+
     def progress(self) -> Progress:
         state = "building" if self.phase == "cleaning" else self.phase
         kept = sentences(f"{name} stays: {why}" for name, why in sorted(self.kept.items()))
         return Progress(
-            self.instance, self.attempt, state, self.step, self.failure, self.warnings, kept
+            self.instance,
+            self.attempt,
+            state,
+            self.step,
+            self.failure,
+            self.warnings,
+            kept,
+            functions=self.functions,
         )
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from moorage_agent.launch.storage import write_file
 from moorage_common.wire.builds import GuestSpec, NetworkSpec
+from moorage_common.wire.first_boot import FixedAddress
 
 _LONGEST_HOST_NAME = 63
 
@@ -45,16 +46,33 @@ def _files(instance: str, guest: GuestSpec) -> dict[str, bytes]:
         "user-data": guest.seed.user_data.encode(),
     }
     if guest.networks:  # Left to itself, cloud-init brings up only one.
-        interfaces = [_interface(*each) for each in enumerate(guest.networks)]
+        fixed = [each for network in guest.networks for each in network.addresses if each.gateway]
+        # Two default routes of one family would fight, so the first wins.
+        defaults = list({":" in each.address: each for each in reversed(fixed)}.values())
+        interfaces = [_interface(*each, defaults) for each in enumerate(guest.networks)]
         files["network-config"] = msgspec.yaml.encode({"version": 1, "config": interfaces})
     return files
 
 
-def _interface(position: int, network: NetworkSpec) -> dict[str, object]:
+def _interface(
+    position: int, network: NetworkSpec, defaults: list[FixedAddress]
+) -> dict[str, object]:
+    fixed = [_subnet(each, each in defaults) for each in network.addresses]
     return {
         "type": "physical",
         "name": f"eth{position}",
         "mac_address": network.mac,
-        "subnets": [{"type": "dhcp"}],
+        "subnets": fixed if network.port else [{"type": "dhcp"}],
         **({"mtu": network.mtu} if network.mtu else {}),
     }
+
+
+def _subnet(fixed: FixedAddress, is_default: bool) -> dict[str, object]:
+    subnet = {
+        "type": "static6" if ":" in fixed.address else "static",
+        "address": fixed.address,
+        "gateway": fixed.gateway if is_default else None,
+        "routes": [{"network": each.to, "gateway": each.via} for each in fixed.routes],
+        "dns_nameservers": list(fixed.name_servers),
+    }
+    return {key: value for key, value in subnet.items() if value}

@@ -89,11 +89,22 @@ class Workers:
             if record.attempt in self._orders or record.phase not in ("active", "cleaned")
         )
         tasks = (
-            Progress(order.instance, order.attempt, "active", task=record.progress())
+            Progress(
+                order.instance,
+                order.attempt,
+                "active",
+                task=record.progress(),
+                functions=self._functions(order),
+            )
             for id, order in (self._tasks or {}).items()
             if (record := self._site.tasks.get(id))
         )
         return (*builds, *tasks)
+
+    def _functions(self, order: Order) -> dict[int, str]:
+        records = self._site.records
+        record = records.get(order.attempt) or records.active(order.instance)
+        return record.functions if record else {}
 
     def join(self) -> None:
         with self._lock:

@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import structlog
+from starlette.types import ASGIApp
 
 from moorage_common.errors import MoorageError
 from moorage_reconciler.app.config import ServerConfig
+from moorage_reconciler.instances.sources import LinkService
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.metrics import MetricSource
 from moorage_reconciler.model.errors import Unavailable
 from moorage_reconciler.model.evidence import Evidence, HostEvidence
+from moorage_reconciler.model.link import LinkKind
 
 if TYPE_CHECKING:
     from moorage_reconciler.app.placement_conf import PlacementConf
@@ -46,6 +49,9 @@ class Parts:
     witnesses: dict[str, HostEvidence] = field(default_factory=dict)
     """What agents on Nova's hypervisors have seen, by host name."""
     routes: list[object] = field(default_factory=list)
+    link_services: dict[LinkKind, LinkService] = field(default_factory=dict)
+    nova_events: ASGIApp | None = None
+    """What Neutron posts to, if the networks are its."""
     jobs: list[Job] = field(default_factory=list)
     workers: list[Worker] = field(default_factory=list)
     """Each runs as a task for the whole term, and is started again if it ends."""

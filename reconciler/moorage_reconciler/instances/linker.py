@@ -9,7 +9,7 @@ import structlog
 
 from moorage_reconciler.instances.apply import apply
 from moorage_reconciler.instances.lifecycle import links
-from moorage_reconciler.instances.lifecycle.actions import Actions, AddEvent, owner_of
+from moorage_reconciler.instances.lifecycle.actions import Actions, owner_of
 from moorage_reconciler.instances.sources import LinkService, StepFailed
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.ledger.draft import Draft
@@ -19,13 +19,11 @@ from moorage_reconciler.model.instance import INSTANCES, INSTANCES_BY_STATUS, In
 from moorage_reconciler.model.link import LINKS, LINKS_BY_INSTANCE, Link, LinkKind, StepFailure
 from moorage_reconciler.model.table import Changes
 
-PLUGGED = "network-vif-plugged"
 FIRST_RETRY_SECONDS = 1.0
 PLUG_CHECK_SECONDS = 5.0
 
 _LONGEST_RETRY_SECONDS = 30.0
 _MOST_AT_ONCE = 16
-_EVENT_LOST = AddEvent(PLUGGED, "warning", "no event came, but the port is plugged")
 
 _Outcome = Callable[[Link, Instance], Actions]
 
@@ -74,15 +72,16 @@ class Linker:
             outcome = _failure(link, StepFailure("internal error", repr(error)))
         return await self._ledger.write(functools.partial(self._store, link, outcome))
 
-    async def hear_plugged(self, id: str, port: str, event: AddEvent) -> bool:
-        """Whether the instance has that port."""
+    async def hear(self, id: str, port: str, name: str, status: str) -> bool:
+        """Take an event of Neutron's. Whether the instance has that port."""
+        return await self._for_port(id, port, functools.partial(links.heard, name, status))
 
+    async def _for_port(self, id: str, port: str, outcome: _Outcome) -> bool:
         def write(draft: Draft) -> bool:
-            link = next((e for e in draft.find(LINKS_BY_INSTANCE, id) if e.handle == port), None)
+            own = draft.find(LINKS_BY_INSTANCE, id)
+            link = next((each for each in own if port and each.handle == port), None)
             if link and (instance := draft.get(INSTANCES, id)):
-                apply(
-                    draft, links.plugged(link, instance, event), self._tracker.evidence(draft, id)
-                )
+                apply(draft, outcome(link, instance), self._tracker.evidence(draft, id))
             return link is not None
 
         return await self._ledger.write(write)
@@ -105,7 +104,7 @@ class Linker:
                     if at and await self._service(link).is_plugged(link, at):
                         seen.add((link.key, at.host))
                         if (link.key, at.host) in self._seen_plugged:
-                            await self.hear_plugged(instance.id, link.handle, _EVENT_LOST)
+                            await self._for_port(instance.id, link.handle, links.found_plugged)
         self._seen_plugged = seen
 
     async def _follow(self, key: str) -> None:

@@ -19,6 +19,7 @@ from moorage_reconciler.ledger.held_room import claim_room, end_hold, holds_for
 from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import HOSTS, Host
 from moorage_reconciler.model.instance import ATTEMPTS, INSTANCES, INSTANCES_BY_STATUS, Instance
+from moorage_reconciler.model.link import LINKS
 from moorage_reconciler.model.table import Changes
 from moorage_reconciler.scheduling.filters import UNHEARD
 from moorage_reconciler.scheduling.ranking import Ranking
@@ -177,6 +178,8 @@ class Scheduler:
     def _note(self, changes: Changes, roots: Collection[str]) -> None:
         building = [key.partition("/")[0] for key in changes.get(ATTEMPTS, ())]
         self._ranking.mark([*changes.get(HOSTS, ()), *building], roots)
+        if LINKS in changes and (self._waiting or self._pending):
+            self._wanted.set()
         for id, instance in changes.get(INSTANCES, {}).items():
             if instance is not None and instance.is_pending:
                 self._pending[id] = None

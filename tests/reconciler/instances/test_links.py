@@ -1,73 +1,46 @@
 """Outside steps: their order, and that nothing is left whichever of them is cut short."""
 
-import asyncio
 import itertools
-import time
 
 import pytest
 
 from moorage_common.wire.builds import AttachTask, Failure, ReceiveTask
 from moorage_reconciler.instances import linker
 from moorage_reconciler.instances.sources import StepFailed
-from moorage_reconciler.model.link import LINKS
-from tests.support.evacuating import EvacuatingSite
+from moorage_reconciler.model.catalogue import Need
+from moorage_reconciler.model.host import HOSTS
+from tests.support.building import advance
 from tests.support.launching import INSTANCES, TENANT
+from tests.support.ledgers import uuid_of
+from tests.support.linked_site import SMALLER, LinkedSite
+from tests.support.neutron import EGRESS
 from tests.support.outside import Outside
 
 pytestmark = pytest.mark.anyio
 
 BOTH = {"networks": ["outside-lan"], "volumes": ["outside-data"]}
 BROKEN = Failure("spawning", "it broke", "no memory", elsewhere=True)
-SMALLER = {"cpus": 4}
-"""So that h1 is tried first."""
 
 
-class LinkedSite(EvacuatingSite):
+class SiteWithBoth(LinkedSite):
     """With `kill_at`, it is killed there: before the first step, after it, and so on."""
 
-    def __init__(self, outside, kill_at=None, **launch):
-        super().__init__(**launch)
-        self.outside, self.was_killed, self._dying = outside, False, False
-        points = itertools.count()
+    def __init__(self, outside, kill_at=None):
+        super().__init__()
+        self.outside, points = outside, itertools.count()
 
         async def point(*_):
             if next(points) == kill_at:
-                self._dying = True
-                await asyncio.Event().wait()
+                await self.die()
 
         outside.before = outside.after = point
 
-    @property
-    def links(self):
-        return list(self.parts.ledger.fleet.all(LINKS))
-
-    async def work_until(self, id, condition):
-        """And until no step is left."""
-        deadline = time.monotonic() + 60
-        while not condition(view := await self.show(id)) or any(e.step for e in self.links):
-            assert time.monotonic() < deadline, f"{view} {self.links}"
-            await asyncio.sleep(0.001)
-            if self._dying:
-                self._dying, self.was_killed = False, True
-                await self.restart()
-            await self.worker("restart_due").restart_due()
-            for name in sorted(self.hosts.keys() - self.dead):
-                self.clock.now += 0.01
-                await self.hosts[name].work(self.http)
-        return view
-
     async def launched(self, **fields):
-        id = (await self.ask(**BOTH | fields)).raise_for_status().json()["id"]
-        return await self.work_until(id, lambda view: view["status"] != "BUILD")
-
-    async def moved(self, id):
-        (await self.migrate(id)).raise_for_status()
-        return await self.work_until(id, idle)
+        return await super().launched(**BOTH | fields)
 
     async def deleted(self, id):
-        await self.delete(id)
-        await self.work_until(id, lambda view: view is None)
-        assert (self.outside.kept, self.links, self.claims) == ({}, [], {})
+        await super().deleted(id)
+        assert self.outside.kept == {}
 
 
 def idle(view):
@@ -91,16 +64,15 @@ def outside(monkeypatch):
 
 @pytest.fixture
 async def site(outside):
-    async with LinkedSite(outside) as site:
+    async with SiteWithBoth(outside) as site:
         yield site
 
 
 async def test_a_host_is_told_what_the_services_said_for_it(site, outside):
     id = (await site.ask(**BOTH)).json()["id"]
-    while not (orders := await site.hosts["h1"].orders(site.http)):
-        await asyncio.sleep(0.001)
+    guest = (await site.first_order("h1")).guest
     view = await site.work_until(id, lambda view: view["status"] == "ACTIVE")
-    ((network,), (volume,)) = orders[0].guest.networks, orders[0].guest.volumes
+    ((network,), (volume,)) = guest.networks, guest.volumes
     assert (network.source, network.mac, volume.pool) == ("br-h1", view["macs"][0], "for-h1")
     assert [each["id"] for each in view["ports"]] == [network.port]
     await site.deleted(id)
@@ -134,9 +106,9 @@ async def test_a_retry_and_a_move_take_the_links_along(site, outside):
 
 @pytest.mark.parametrize("point", range(2 * STEPS_IN_A_LIFE))
 async def test_a_kill_before_or_after_any_step_changes_nothing(outside, point):
-    async with LinkedSite(outside, kill_at=point) as site:
+    async with SiteWithBoth(outside, kill_at=point) as site:
         await life(site)
-        assert site.was_killed
+        assert site.kills == 1
 
 
 @pytest.mark.parametrize("step", ["reserve", "connect"])
@@ -235,7 +207,7 @@ async def test_a_restored_step_does_not_take_the_port_from_the_running_guest(sit
     outside.before, outside.steps = Outside().before, []
     await site.restart(backup)
     await site.hosts["h1"].sync(site.http)
-    assert not await site.worker("hear_plugged").step(site.links[0].key)
+    assert not await site.worker("look_for_lost_events").step(site.links[0].key)
     await site.work_until(id, lambda view: view["status"] == "ACTIVE")
     assert "connect network h1" not in outside.steps
     assert outside.where() == [(["h2"], "h2")]
@@ -269,3 +241,35 @@ async def test_an_instance_with_links_stays_in_its_project(site):
 async def test_an_external_launcher_gets_no_links(site):
     answer = await site.ask(**BOTH, launcher="external")
     assert [each["field"] for each in answer.json()["fields"]] == ["launcher"]
+
+
+async def test_a_lost_event_is_made_up_for(site, outside):
+    outside.waits_for_plug = True
+    id = (await site.ask(networks=["outside-lan"])).json()["id"]
+    (nic,) = (await site.first_order("h1")).guest.networks
+    await advance(site, "h1", 2)
+    look = site.worker("look_for_lost_events").look_for_lost_events
+    for is_plugged, expected in ((False, ()), (True, ()), (True, (nic.port,))):
+        outside.plugged = {nic.port} if is_plugged else set()
+        await look()
+        assert (await site.first_order("h1")).plugged == expected
+    assert (await site.events(id))[-1]["error"] == f"no event came, but port {nic.port} is plugged"
+
+
+async def test_a_port_takes_what_it_needs_and_its_service_hears_from_where(site, outside):
+    await site.add_others(**SMALLER)
+    outside.needs = (Need({EGRESS: 700}, ("CUSTOM_PHYSNET_A",)),)
+    root = site.parts.ledger.fleet.get(HOSTS, site.hosts["h2"].host_id).providers["root"]
+    switch = {"uuid": uuid_of("br1"), "name": "br1", "parent_provider_uuid": root}
+    path = f"/resource_providers/{switch['uuid']}"
+    await site.http.post("/resource_providers", json=switch)
+    await site.http.put("/traits/CUSTOM_PHYSNET_A")
+    parts = {"inventories": {EGRESS: {"total": 1000}}, "traits": ["CUSTOM_PHYSNET_A"]}
+    for generation, (name, part) in enumerate(parts.items()):
+        body = {name: part, "resource_provider_generation": generation}
+        (await site.http.put(f"{path}/{name}", json=body)).raise_for_status()
+    view = await site.launched(volumes=[])
+    assert (view["host"], view["allocations"]["br1"]) == ("h2", {EGRESS: 700})
+    assert [each.hosts["h2"].providers for each in outside.kept.values()] == [(switch["uuid"],)]
+    assert (await site.heal())["findings"] == []
+    assert (await site.launched(volumes=[]))["fault"]["code"] == "NO_VALID_HOST"

@@ -14,7 +14,7 @@ from unittest import mock
 
 from msgspec.structs import replace
 
-from moorage_common.wire.builds import MIGRATE, POWER, RESIZE, VOLUMES, BuildsRequest
+from moorage_common.wire.builds import MIGRATE, PORTS, POWER, RESIZE, VOLUMES, BuildsRequest
 from moorage_common.wire.groups import NewGroup
 from moorage_common.wire.instances import NewInstance, NewSize, Shutdown, VolumeChange
 from moorage_reconciler.hosts.sync import SyncService
@@ -74,7 +74,7 @@ def _fill_catalogue(draft):
 def _prepared(size, migration):
     """The records of a fleet with a flavor and a strict group, and the IDs of its hosts."""
     tree = replace(host_tree("flat", nodes=1, cpus=CPUS), launches=True)
-    tree = replace(tree, abilities=(POWER, RESIZE, VOLUMES, MIGRATE), migration=migration)
+    tree = replace(tree, abilities=(POWER, RESIZE, VOLUMES, MIGRATE, PORTS), migration=migration)
     store, agents = MemoryStore(), [SimAgent(f"h{n}", tree) for n in range(size)]
 
     async def fill():

@@ -28,6 +28,7 @@ from moorage_reconciler.model.wishes import MoveWish
 from moorage_reconciler.scheduling.shape import need_suffixes
 
 _RESERVE, _RELEASE = LinkStep("reserve"), LinkStep("release")
+_PLUGGED = "network-vif-plugged"
 
 
 def follow(
@@ -99,7 +100,23 @@ def awaits_plug(link: Link, instance: Instance) -> Connection | None:
     return link.on(instance.host) if waits and instance.status == "BUILD" else None
 
 
-def plugged(link: Link, instance: Instance, event: AddEvent) -> Actions:
+def heard(name: str, status: str, link: Link, instance: Instance) -> Actions:
+    """Of Neutron's events, only one is acted on. Two more are worth telling."""
+    if (name, status) == (_PLUGGED, "completed"):
+        return _plugged(link, instance, AddEvent(name))
+    if (name, status) == (_PLUGGED, "failed"):
+        return [AddEvent(name, "warning", f"port {link.handle} could not be plugged")]
+    if name == "network-vif-deleted" and not link.is_ending:
+        return [AddEvent(name, "warning", f"port {link.handle} was deleted; its NIC is dead")]
+    return []
+
+
+def found_plugged(link: Link, instance: Instance) -> Actions:
+    why = f"no event came, but port {link.handle} is plugged"
+    return _plugged(link, instance, AddEvent(_PLUGGED, "warning", why))
+
+
+def _plugged(link: Link, instance: Instance, event: AddEvent) -> Actions:
     if not awaits_plug(link, instance):
         return []
     return [SaveInstance(replace(instance, plugged=(*instance.plugged, link.handle))), event]

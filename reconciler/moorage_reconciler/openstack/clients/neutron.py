@@ -31,7 +31,7 @@ class _PortRequest(Struct):
     same_subtree: tuple[str, ...] = ()
 
 
-class _Port(Struct):
+class ListedPort(Struct):
     id: str
     device_id: str | None = None
     revision_number: int | None = None
@@ -59,14 +59,12 @@ class Neutron:
             return {}
         query = {"fields": _FIELDS, "limit": PORTS_PER_PAGE}
         query |= {"device_id": server} if server else {}
-        listed = await api.all_pages("/ports", query, list[_Port], progress=progress)
+        listed = await api.all_pages("/ports", query, list[ListedPort], progress=progress)
         if any(each.resource_request is UNSET for each in listed):
-            extensions = await api.get("/extensions", "extensions", list[_Extension])
-            if any(each.alias.startswith("port-resource-request") for each in extensions):
-                raise CloudError("Neutron hides the resource_request of ports from this token")
+            await check_requests_shown(api)
         found: dict[str, tuple[Port, ...]] = {}
         for each in sorted(listed, key=lambda each: each.id):
-            if each.device_id and (port := _port(each)):
+            if each.device_id and (port := port_of(each)):
                 found[each.device_id] = (*found.get(each.device_id, ()), port)
         return found
 
@@ -79,7 +77,7 @@ class Neutron:
         shown = await self._show(edit.uuid)
         if shown is None or (shown.device_id, _binding(shown)) != (edit.server, edit.before):
             raise Stale(f"its port {edit.uuid} has changed")
-        profile = {key: value for key, value in _profile(shown).items() if key != "allocation"}
+        profile = {key: value for key, value in profile_of(shown).items() if key != "allocation"}
         profile |= {} if edit.after is None else {"allocation": edit.after}
         revision = shown.revision_number
         headers = {} if revision is None else {"If-Match": f"revision_number={revision}"}
@@ -92,9 +90,9 @@ class Neutron:
             hint = "by default, only a token with the service role may write a binding profile"
             raise CloudRefused(f"{error} ({hint})", error.status) from None
 
-    async def _show(self, port: str) -> _Port | None:
+    async def _show(self, port: str) -> ListedPort | None:
         api = await self._api()
-        return await unless(HTTPStatus.NOT_FOUND, api.get(_path(port), "port", _Port))
+        return await unless(HTTPStatus.NOT_FOUND, api.get(_path(port), "port", ListedPort))
 
     async def _find(self) -> Service | None:
         return await unversioned(self._session, "Neutron", "network", "/v2.0")
@@ -105,11 +103,18 @@ class Neutron:
         return api
 
 
+async def check_requests_shown(api: Service) -> None:
+    """For a port that came without a `resource_request`."""
+    extensions = await api.get("/extensions", "extensions", list[_Extension])
+    if any(each.alias.startswith("port-resource-request") for each in extensions):
+        raise CloudError("Neutron hides the resource_request of ports from this token")
+
+
 def _path(port: str) -> str:
     return f"/ports/{quote(port, safe='')}"
 
 
-def _port(listed: _Port) -> Port | None:
+def port_of(listed: ListedPort) -> Port | None:
     if not isinstance(request := listed.resource_request, _PortRequest):
         request = _PortRequest()
     groups = tuple(
@@ -123,16 +128,16 @@ def _port(listed: _Port) -> Port | None:
     return Port(listed.id, groups, request.same_subtree, binding, host, listed.device_profile)
 
 
-def _profile(listed: _Port) -> dict[str, Any]:
+def profile_of(listed: ListedPort) -> dict[str, Any]:
     if isinstance(listed.profile, UnsetType):
         raise CloudError(f"Neutron hides the binding:profile of port {listed.id} from this token")
     return listed.profile or {}
 
 
-def _binding(listed: _Port) -> Binding:
+def _binding(listed: ListedPort) -> Binding:
     kind: Any = Binding
     try:
-        binding: Binding = msgspec.convert(_profile(listed).get("allocation"), kind)
+        binding: Binding = msgspec.convert(profile_of(listed).get("allocation"), kind)
     except msgspec.ValidationError as error:
         raise CloudError(f"the allocation of port {listed.id} cannot be read: {error}") from error
     return binding
