@@ -9,9 +9,11 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
+from moorage_reconciler.ledger.bulk import slices
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import CONSUMERS, NOBODY, Consumer, plain_uuid
+from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.healing import HOLDS
 from moorage_reconciler.model.table import Changes
 from moorage_reconciler.usage.packing import amounts_of, as_rows
@@ -22,7 +24,8 @@ class UuidNormalizer:
         self._ledger = ledger
         self._misspelt: set[str] = set()
         self._found = asyncio.Event()
-        self._look_at(ledger.fleet.records(CONSUMERS))
+        self._found.set()
+        self._has_seen_all = False
         ledger.watch(self._note)
 
     async def work(self) -> None:
@@ -31,11 +34,19 @@ class UuidNormalizer:
             await self.catch_up()
 
     async def catch_up(self) -> None:
+        if not self._has_seen_all:
+            await self._ledger.run(self._look_at_all())
         for typed in list(self._misspelt):
             await self._ledger.write(functools.partial(_respell, typed))
             self._misspelt.discard(typed)
         if not self._misspelt:
             self._found.clear()
+
+    def _look_at_all(self) -> Steps[None]:
+        for some in slices(list(self._ledger.fleet.records(CONSUMERS))):
+            self._look_at(some)
+            yield
+        self._has_seen_all = True
 
     def _note(self, changes: Changes, _roots: Collection[str]) -> None:
         self._look_at(uuid for uuid, claim in changes.get(CONSUMERS, {}).items() if claim)

@@ -1,8 +1,9 @@
 """Running `reconcile` for each instance that a write, a report or the time may have affected."""
 
 import asyncio
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import structlog
 from msgspec.structs import replace
@@ -21,11 +22,10 @@ from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.errors import Conflict, Invalid
 from moorage_reconciler.model.evidence import Evidence, HostEvidence
-from moorage_reconciler.model.fleet import FleetView
+from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.healing import DOUBTS
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import (
-    ATTEMPTS_BY_INSTANCE,
     IN_SERVICE,
     INSTANCES,
     INSTANCES_BY_STATUS,
@@ -39,6 +39,10 @@ from moorage_reconciler.model.table import Changes, Index
 _TICK_SECONDS = 1.0
 _HOST_CHECK_SECONDS = 30.0
 _MOST_STEPS = 20
+_UNSEEN_IN_A_TURN = 100
+_MOST_PASSED_OVER = 2000
+_REST_SECONDS = 0.02
+_HOSTS_BETWEEN_PAUSES = 100
 
 
 def _waits(instance: Instance) -> bool:
@@ -63,12 +67,13 @@ class Tracker:
         launches = {each.id for each in building if each.launcher == "moorage"}
         hosts = {*fleet.records(IN_SERVICE), *(each.host for each in building if each.host)}
         self._restart = Restart(ledger.clock(), launches, hosts & fleet.records(HOSTS).keys())
-        self._due = dict.fromkeys(
-            [*fleet.records(INSTANCES), *fleet.postings(ATTEMPTS_BY_INSTANCE)]
-        )
+        self._due = dict.fromkeys([*self._unsettled(), *self.waiting()])
+        self._unseen: list[str] | None = None
+        """The instances that this term has yet to look at, in case the last left work undone."""
         self._due_hosts = {*fleet.records(HOSTS), *hosts}
         self._hosts_checked_at = self._restart.at
         self._wanted = asyncio.Event()
+        self._wanted.set()
         self._turn = asyncio.Lock()
         ledger.watch(self._note_write)
         reports.watchers.append(self._note_report)
@@ -90,7 +95,9 @@ class Tracker:
 
     async def work(self) -> None:
         while True:
-            await self._wanted.wait()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_REST_SECONDS if self._unseen else None):
+                    await self._wanted.wait()
             await self.catch_up()
 
     async def keep_time(self) -> None:
@@ -108,14 +115,17 @@ class Tracker:
             self._look_at(each.instance for each in orders if is_lost or each.ordered_at < overdue)
         if now - self._hosts_checked_at > _HOST_CHECK_SECONDS:
             self._hosts_checked_at = now
-            in_service = fleet.records(IN_SERVICE)
-            self._due_hosts.update(each for each in in_service if not _serves(each, evidence, now))
+            self._due_hosts.update(
+                each
+                for each in fleet.records(IN_SERVICE)
+                if (seen := self.reports.get(each)) is None or seen.is_silent(now)
+            )
         self._look_at_those_waiting()
 
     async def catch_up(self) -> None:
         async with self._turn:
             self._wanted.clear()
-            ids, self._due = list(self._due), {}
+            ids, self._due = list(self._due | dict.fromkeys(self._some_unseen())), {}
             try:
                 await self.update_hosts()
                 for some in slices(ids):
@@ -128,6 +138,8 @@ class Tracker:
     async def caught_up(self, id: str | None = None) -> None:
         """Let a reader wait for what earlier writes and reports have set off. It starts nothing."""
         if id is None or self._is_due(id):
+            if id is not None and self._unseen:
+                self._look_at([id])
             for _ in range(2):  # The turn that is under way, and one for what came meanwhile.
                 await asyncio.sleep(0)
                 async with self._turn:
@@ -135,9 +147,39 @@ class Tracker:
 
     async def update_hosts(self) -> None:
         """Record which hosts are in service. A new launch can then use all that are."""
-        for some in slices(sorted(filter(self._is_misrecorded, self._due_hosts))):
+        await self.ledger.run(self._sift_hosts())
+        for some in slices(sorted(self._due_hosts)):
             await self.ledger.write(functools.partial(self._record_hosts, some))
-        self._due_hosts = set(filter(self._is_misrecorded, self._due_hosts))
+        await self.ledger.run(self._sift_hosts())
+
+    def waiting(self) -> list[str]:
+        """The instances that have a wish, are being deleted or evacuated, or are reserved."""
+        return [id for ids in self._fleet.postings(_WAITING_BY_HOST).values() for id in ids]
+
+    def _unsettled(self) -> Iterator[str]:
+        for status, ids in self._fleet.postings(INSTANCES_BY_STATUS).items():
+            yield from ids if status != "ACTIVE" else ()
+        for host in self._fleet.postings(ORDERS_BY_HOST):
+            yield from (each.instance for each in self._fleet.find(ORDERS_BY_HOST, host))
+
+    def _some_unseen(self) -> list[str]:
+        """A few, so that nothing waits for the whole fleet. A report has seen to those it lists."""
+        if self._unseen is None:
+            self._unseen = list(self._fleet.records(INSTANCES))
+        some: list[str] = []
+        for _ in range(min(len(self._unseen), _MOST_PASSED_OVER)):
+            if not self.reports.hosts_listing(id := self._unseen.pop()):
+                some.append(id)
+                if len(some) == _UNSEEN_IN_A_TURN:
+                    break
+        return some
+
+    def _sift_hosts(self) -> Steps[None]:
+        for count, id in enumerate(list(self._due_hosts), 1):
+            if not self._is_misrecorded(id):
+                self._due_hosts.discard(id)
+            if count % _HOSTS_BETWEEN_PAUSES == 0:
+                yield
 
     def _is_misrecorded(self, id: str, draft: Draft | None = None) -> bool:
         evidence = self.evidence(draft or self._fleet, "")
@@ -177,8 +219,7 @@ class Tracker:
             self._wanted.set()
 
     def _look_at_those_waiting(self) -> None:
-        waiting = self._fleet.postings(_WAITING_BY_HOST).values()
-        self._look_at([*self._restart.launches, *(id for ids in waiting for id in ids)])
+        self._look_at([*self._restart.launches, *self.waiting()])
 
     def _note_report(self, host: str, old: HostEvidence, new: HostEvidence) -> None:
         if new.complete_scans and host in self._restart.unheard:

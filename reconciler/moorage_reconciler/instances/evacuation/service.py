@@ -126,6 +126,7 @@ class EvacuationService:
                 "make sure that it is off, and give --fenced",
                 code="NOT_FENCED",
             )
+        await self._ledger.fresh()  # Its agent may be reporting to a reconciler that took over.
         log.warning("powering a silent host off", host=host.name, agent=fence.name)
         try:
             await fence_agent.power_off(fence, parse_duration(self._config().fence_timeout))

@@ -31,7 +31,8 @@ class Mover:
         self._results = {"moved": 0, "failed": 0, "cancelled": 0}
         self._downtime_seconds = 0.0
         self._tracker, self._scheduler, self._ledger = tracker, scheduler, tracker.ledger
-        self._open = {each.id for each in self._ledger.fleet.all(INSTANCES) if _is_moving(each)}
+        instances = self._ledger.fleet.records(INSTANCES)
+        self._open = {id for id in tracker.waiting() if _is_moving(instances[id])}
         self._held_back: dict[str, tuple[str, ...]] = {}
         """For a move that only busy hosts can take, those that were busy then."""
         self._wanted = asyncio.Event()
