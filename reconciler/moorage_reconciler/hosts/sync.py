@@ -5,21 +5,23 @@ import operator
 from collections import defaultdict
 
 import structlog
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from moorage_common.wire.base import LONGEST_SENTENCE
+from moorage_common.wire.domain import DomainList
 from moorage_common.wire.sync import Report, ReportSection, SyncRequest, SyncResponse, digest
 from moorage_reconciler.hosts import identity
 from moorage_reconciler.hosts.intake import Intake
 from moorage_reconciler.hosts.reshape.check import check_report, trait_notes
 from moorage_reconciler.hosts.sync_order import AgentSession, Arrival, Tickets
 from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.errors import Throttled
 from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS, Clash, Host
-from moorage_reconciler.model.provider import PROVIDERS
-from moorage_reconciler.model.sharing import share_domains
+from moorage_reconciler.model.instance import INSTANCES
+from moorage_reconciler.model.provider import PROVIDERS, shared
 from moorage_reconciler.model.unbooked import UNBOOKED
 from moorage_reconciler.usage.withholding import watches
 
@@ -50,7 +52,7 @@ class SyncService:
         if request.report is not None:
             check_report(request.name, request.report.tree, request.report.domains)
             if request.report.domains:
-                share_domains(request.report.domains, self._ledger.fleet)
+                _share(request.report.domains, self._ledger.fleet)
             answer = await self._take(request, request.report)
         return replace(answer, ticket=self._tickets.issue(request.host_id, self._ledger.clock()))
 
@@ -120,6 +122,19 @@ class SyncService:
         wait = max(self._last_return - now + 1 / _RETURNS_PER_SECOND, _SHORTEST_WAIT_SECONDS)
         self._last_return = now + min(wait, _LONGEST_WAIT_SECONDS)
         raise Throttled("too many hosts are reporting at once", retry_after=round(wait))
+
+
+def _share(listed: DomainList, fleet: FleetView) -> None:
+    """Evidence is kept, so its values are replaced by equal ones that are held anyway."""
+    for domain in listed.domains:
+        if claim := fleet.get(CONSUMERS, domain.uuid):
+            force_setattr(domain, "uuid", claim.uuid)
+        if (instance := fleet.get(INSTANCES, domain.uuid)) and instance.name == domain.name:
+            force_setattr(domain, "name", instance.name)
+        force_setattr(domain, "memory", shared(domain.memory))
+        if domain.pinning or domain.project or domain.user:
+            for name in ("pinning", "emulator_cpus", "project", "user"):
+                force_setattr(domain, name, shared(getattr(domain, name)))
 
 
 def _lacking(

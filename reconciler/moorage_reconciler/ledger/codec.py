@@ -4,27 +4,31 @@ import contextlib
 import functools
 import hashlib
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice, repeat
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import astuple, force_setattr
+from msgspec.structs import astuple, force_setattr, replace
 
 from moorage_common.errors import MoorageError
 from moorage_common.wire.tree import HostTree
-from moorage_reconciler.model.consumer import CONSUMERS, Consumer, Rows
+from moorage_reconciler.model.consumer import CONSUMERS, REPEATED_IN_CONSUMERS, Consumer, Rows
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.healing import LAST_LISTS, LastList
-from moorage_reconciler.model.host import HOSTS, Host
-from moorage_reconciler.model.instance import INSTANCES, Instance
+from moorage_reconciler.model.host import HOSTS, Host, share_all_but_the_tree
+from moorage_reconciler.model.instance import INSTANCES, REPEATED_IN_INSTANCES, Instance
 from moorage_reconciler.model.provider import PROVIDERS, Provider
-from moorage_reconciler.model.sharing import shared_tree
+from moorage_reconciler.model.shared_tree import shared_tree
 from moorage_reconciler.model.table import Changes, Record, Table
 from moorage_reconciler.store.base import Store
 
 R = TypeVar("R")
 
 STAMP = "provider_stamp"
+_CHUNK = 500
 
 _encode = msgspec.json.Encoder().encode
 _decoder: Callable[[Any], msgspec.json.Decoder[Any]] = functools.cache(msgspec.json.Decoder)
@@ -48,6 +52,11 @@ class _StoredHost(Host, frozen=True):
 
 def encode_stamp(provider: Provider) -> str:
     return _encode(_Stamp(provider.uuid, provider.generation, provider.updated_at)).decode()
+
+
+def stamped(provider: Provider, body: str) -> Provider:
+    stamp = _decoder(_Stamp).decode(body)
+    return replace(provider, generation=stamp.generation, updated_at=stamp.updated_at)
 
 
 def encode(record: object, most_bytes: int = sys.maxsize) -> str:
@@ -75,19 +84,36 @@ def load(store: Store, tables: Iterable[Table[Any]]) -> Changes:
     providers = _providers(store)
     consumers = _consumers(store, providers)
     loaded: Changes = {PROVIDERS: providers, CONSUMERS: consumers}
+    readers: dict[Table[Any], Callable[[], dict[str, Any]]] = {
+        HOSTS: lambda: {each.id: each for each in _hosts(store)},
+        INSTANCES: lambda: _instances(store, consumers),
+        LAST_LISTS: lambda: {each.root: each for each in _last_lists(store, consumers)},
+    }
     for table in tables:
-        if table in loaded:
-            continue
-        found: Iterable[Any] = _hosts(store) if table is HOSTS else _records(store, table)
-        if table in _SHARING_UUIDS:
-            found = _SHARING_UUIDS[table](found, consumers)
-        key = table.key
-        loaded[table] = {key(record): record for record in found}
+        if table in readers:
+            loaded[table] = readers[table]()
+        elif table not in loaded:
+            loaded[table] = {table.key(record): record for record in _records(store, table)}
     return loaded
 
 
 def _records(store: Store, table: Table[R]) -> Iterator[R]:
     return map(table.from_store, _stored(store, table.name, table.record))
+
+
+def _chunks(store: Store, table: Table[R], repeated: Iterable[str]) -> Iterator[list[R]]:
+    """For a table with millions of records. Their repeated values are shared by loops in C."""
+    bodies, known = iter(store.load(table.name)), dict[object, object]()
+    with _reading(table.name):
+        while chunk := list(decode(table.record, islice(bodies, _CHUNK))):
+            for name in repeated:
+                values = list(map(attrgetter(name), chunk))
+                _set_all(chunk, name, map(known.setdefault, values, values))
+            yield chunk
+
+
+def _set_all(records: Iterable[Any], name: str, values: Iterable[object]) -> None:
+    deque(map(force_setattr, records, repeat(name), values), maxlen=0)
 
 
 def _stored(store: Store, name: str, kind: type[R]) -> Iterator[R]:
@@ -119,18 +145,23 @@ def _consumers(store: Store, providers: dict[str, Provider]) -> dict[str, Consum
     """Like guests on one host share their rows."""
     consumers: dict[str, Consumer] = {}
     known: dict[Rows, Rows] = {}
-    for consumer in _records(store, CONSUMERS):
-        consumers[consumer.uuid] = consumer
-        rows = known.setdefault(consumer.allocations, consumer.allocations)
-        force_setattr(consumer, "allocations", rows)
-        for row in rows:
-            if (provider := providers.get(row.provider)) is None:
-                raise DamagedLedger(
-                    f"consumer {consumer.uuid} holds provider {row.provider}, which is not stored; "
-                    "restore a backup"
-                )
-            used = provider.used
-            used[row.resource_class] = used.get(row.resource_class, 0) + row.amount
+    for chunk in _chunks(store, CONSUMERS, REPEATED_IN_CONSUMERS):
+        for consumer in chunk:
+            consumers[consumer.uuid], own = consumer, consumer.allocations
+            rows = known.setdefault(own, own)
+            for row in rows:
+                if (provider := providers.get(row.provider)) is None:
+                    raise DamagedLedger(
+                        f"consumer {consumer.uuid} holds provider {row.provider}, which is not "
+                        "stored; restore a backup"
+                    )
+                if rows is own:
+                    force_setattr(row, "provider", provider.uuid)
+                    force_setattr(row, "resource_class", sys.intern(row.resource_class))
+                used, name = provider.used, row.resource_class
+                used[name] = used.get(name, 0) + row.amount
+            if rows is not own:
+                force_setattr(consumer, "allocations", rows)
     return consumers
 
 
@@ -143,25 +174,28 @@ def _hosts(store: Store) -> Iterator[Host]:
             with _reading(HOSTS.name):
                 tree = trees[digest] = shared_tree(_decoder(HostTree).decode(stored.tree))
         force_setattr(host, "tree", tree)
-        yield host
+        yield share_all_but_the_tree(host)
 
 
-def _instances(found: Iterable[Instance], consumers: dict[str, Consumer]) -> Iterator[Instance]:
-    for each in found:
-        if claim := consumers.get(each.id):
-            force_setattr(each, "id", claim.uuid)
+def _instances(store: Store, consumers: dict[str, Consumer]) -> dict[str, Instance]:
+    instances: dict[str, Instance] = {}
+    requests: dict[bytes, object] = {}
+    for chunk in _chunks(store, INSTANCES, REPEATED_IN_INSTANCES):
+        ids = _held_by_claims(map(attrgetter("id"), chunk), consumers)
+        _set_all(chunk, "id", ids)
+        instances.update(zip(ids, chunk, strict=True))
+        for each in filter(attrgetter("request"), chunk):
+            force_setattr(each, "request", requests.setdefault(_encode(each.request), each.request))
+    return instances
+
+
+def _last_lists(store: Store, consumers: dict[str, Consumer]) -> Iterator[LastList]:
+    for each in _records(store, LAST_LISTS):
+        force_setattr(each, "root", sys.intern(each.root))
+        force_setattr(each, "persistent", tuple(_held_by_claims(each.persistent, consumers)))
         yield each
 
 
-def _last_lists(found: Iterable[LastList], consumers: dict[str, Consumer]) -> Iterator[LastList]:
-    for each in found:
-        uuids = [claim.uuid if (claim := consumers.get(id)) else id for id in each.persistent]
-        force_setattr(each, "persistent", tuple(uuids))
-        yield each
-
-
-_SHARING_UUIDS: dict[Table[Any], Callable[[Any, dict[str, Consumer]], Iterator[Any]]] = {
-    INSTANCES: _instances,
-    LAST_LISTS: _last_lists,
-}
-"""A guest's UUID is held once, by its claim."""
+def _held_by_claims(uuids: Iterable[str], consumers: dict[str, Consumer]) -> list[str]:
+    """The same UUIDs. Each is held once, by its claim."""
+    return [claim.uuid if (claim := consumers.get(uuid)) else uuid for uuid in uuids]

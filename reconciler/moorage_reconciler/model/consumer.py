@@ -92,10 +92,12 @@ def rows_of(amounts: Mapping[str, Mapping[str, int]]) -> tuple[Allocation, ...]:
     )
 
 
+REPEATED_IN_CONSUMERS = ("project", "user", "type")
+
+
 def _compact(consumer: Consumer) -> Consumer:
-    force_setattr(consumer, "project", shared(consumer.project))
-    force_setattr(consumer, "user", shared(consumer.user))
-    force_setattr(consumer, "type", shared(consumer.type))
+    for name in REPEATED_IN_CONSUMERS:
+        force_setattr(consumer, name, shared(getattr(consumer, name)))
     for row in consumer.allocations:
         force_setattr(row, "provider", sys.intern(row.provider))
         force_setattr(row, "resource_class", sys.intern(row.resource_class))

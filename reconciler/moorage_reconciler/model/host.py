@@ -1,15 +1,17 @@
 """Hosts: the provider trees that an agent manages."""
 
+import sys
 import uuid
 from collections.abc import Collection, Container, Iterable
 from typing import Any, Literal
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from moorage_common.wire.tree import HostTree, Topology, WantedInventory, WantedProvider
 from moorage_reconciler.model.evacuation import Fencing
 from moorage_reconciler.model.fleet import Steps
-from moorage_reconciler.model.provider import Inventory, Provider, shared
+from moorage_reconciler.model.provider import NOTHING, Inventory, Provider, shared
+from moorage_reconciler.model.shared_tree import shared_tree
 from moorage_reconciler.model.table import Index, Record, Table
 
 _NAMESPACE = uuid.UUID("5b0e7d0c-6f0b-4c55-9d0b-2f1c3a8e6b41")
@@ -175,28 +177,20 @@ def aggregate_names(hosts: Iterable[Host]) -> Steps[dict[str, str]]:
     return names
 
 
-def _compact_provider(wanted: WantedProvider) -> WantedProvider:
-    return replace(
-        wanted,
-        key=shared(wanted.key),
-        inventories={shared(name): shared(each) for name, each in wanted.inventories.items()},
-        traits={shared(name): source for name, source in wanted.traits.items()},
-        shared_cpus=shared(wanted.shared_cpus),
-        dedicated_cpus=shared(wanted.dedicated_cpus),
-        functions={shared(address): shared(name) for address, name in wanted.functions.items()},
-        cores=shared(wanted.cores),
-        group_mates={shared(address): shared(them) for address, them in wanted.group_mates.items()},
-        withheld={shared(device): shared(why) for device, why in wanted.withheld.items()},
-        cannot_build=shared(wanted.cannot_build),
-    )
+def share_all_but_the_tree(host: Host) -> Host:
+    force_setattr(host, "id", sys.intern(host.id))
+    force_setattr(host, "root", sys.intern(host.root))
+    uuids = {sys.intern(key): sys.intern(uuid) for key, uuid in host.providers.items()}
+    force_setattr(host, "providers", uuids)
+    for name in ("topology", "overrides"):
+        force_setattr(host, name, shared(getattr(host, name)))
+    for name in ("vanished", "closed", "shelved", "withheld", "unwiped", "holders", "raised"):
+        force_setattr(host, name, getattr(host, name) or NOTHING)
+    return host
 
 
 def _compact(host: Host) -> Host:
-    providers = tuple(map(_compact_provider, host.tree.providers))
-    if support := host.tree.migration:
-        lists = ("machines", "cpu_features", "networks")
-        support = replace(support, **{name: shared(getattr(support, name)) for name in lists})
-    return replace(host, tree=replace(host.tree, providers=providers, migration=support))
+    return share_all_but_the_tree(replace(host, tree=shared_tree(host.tree)))
 
 
 HOSTS = Table("host", Host, key=lambda host: host.id, from_store=_compact)

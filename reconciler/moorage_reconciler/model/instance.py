@@ -4,7 +4,7 @@ import hashlib
 from enum import StrEnum
 from typing import Any, Literal
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr
 
 from moorage_common.wire.builds import Step, Task, TaskProgress
 from moorage_common.wire.instances import EventResult, Launcher
@@ -223,9 +223,13 @@ class Notice(Record, frozen=True):
     host: str | None
 
 
+REPEATED_IN_INSTANCES = ("project", "user", "host", "size")
+
+
 def _compact(each: Instance) -> Instance:
-    project, user, host = shared(each.project), shared(each.user), shared(each.host)
-    return replace(each, project=project, user=user, host=host)
+    for name in REPEATED_IN_INSTANCES:
+        force_setattr(each, name, shared(getattr(each, name)))
+    return each
 
 
 INSTANCES = Table("instance", Instance, key=lambda instance: instance.id, from_store=_compact)

@@ -1,8 +1,10 @@
 """Tokens, and who is calling."""
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from moorage_reconciler.model.policy import MEMBER, READER, Policy
+from moorage_reconciler.model.provider import shared
 from moorage_reconciler.model.table import Index, Record, Table
 
 HOST_ROLE = "host"
@@ -61,7 +63,13 @@ class Caller(Struct, frozen=True):
         return READER if "reader" in self.roles else ()
 
 
-TOKENS = Table("token", Token, key=lambda token: token.hash)
+def _compact(token: Token) -> Token:
+    for name in ("policy_name", "roles"):
+        force_setattr(token, name, shared(getattr(token, name)))
+    return token
+
+
+TOKENS = Table("token", Token, key=lambda token: token.hash, from_store=_compact)
 TOKENS_BY_ID = Index(TOKENS, lambda token: (token.id,))
 CREDENTIALS_BY_HOST = Index(TOKENS, lambda token: (token.host_id,) if token.host_id else ())
 CREDENTIALS_BY_NAME = Index(TOKENS, lambda token: (token.principal,) if token.host_id else ())

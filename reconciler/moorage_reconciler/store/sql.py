@@ -1,6 +1,7 @@
 """What every engine's store does alike, and what each must add."""
 
 import contextlib
+import sqlite3
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +26,7 @@ def translated(shown: str) -> Iterator[None]:
     """Raise StoreError with the driver's own words, and without the statement's data."""
     try:
         yield
-    except SQLAlchemyError as error:
+    except (SQLAlchemyError, sqlite3.Error) as error:
         cause = error.orig if isinstance(error, DBAPIError) else error
         raise StoreError(f"{shown}: {' '.join(str(cause).split())}") from error
 

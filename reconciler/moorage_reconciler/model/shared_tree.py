@@ -1,15 +1,11 @@
-"""Holding what agents report only once, however many hosts and guests repeat it."""
+"""Holding the parts of a wanted tree only once, however many hosts have them."""
 
 import functools
 from typing import Any
 
-from msgspec.structs import astuple, force_setattr, replace
+from msgspec.structs import astuple, replace
 
-from moorage_common.wire.domain import DomainList
 from moorage_common.wire.tree import HostTree, WantedProvider
-from moorage_reconciler.model.consumer import CONSUMERS
-from moorage_reconciler.model.fleet import FleetView
-from moorage_reconciler.model.instance import INSTANCES
 from moorage_reconciler.model.provider import shared, shared_dict
 
 
@@ -35,16 +31,3 @@ def _shared_provider(wanted: WantedProvider) -> WantedProvider:
 def _provider_of(*parts: Any) -> WantedProvider:
     own: Any = (shared_dict(dict(e)) if isinstance(e, _Items) else shared(e) for e in parts)
     return WantedProvider(*own)
-
-
-def share_domains(listed: DomainList, fleet: FleetView) -> None:
-    """In place. Each value is replaced by an equal one."""
-    for domain in listed.domains:
-        if claim := fleet.get(CONSUMERS, domain.uuid):
-            force_setattr(domain, "uuid", claim.uuid)
-        if (instance := fleet.get(INSTANCES, domain.uuid)) and instance.name == domain.name:
-            force_setattr(domain, "name", instance.name)
-        force_setattr(domain, "memory", shared(domain.memory))
-        if domain.pinning or domain.project or domain.user:
-            for name in ("pinning", "emulator_cpus", "project", "user"):
-                force_setattr(domain, name, shared(getattr(domain, name)))
