@@ -60,7 +60,8 @@ def load(connection: Connection, kind: str) -> Iterator[str]:
     query = unchanged.union_all(changed)
     if connection.dialect.name == "sqlite":
         # Its own cursor streams, and takes half the time.
-        return map(itemgetter(0), connection.execute(query).cursor)
+        cursor: Any = connection.execute(query).cursor
+        return map(itemgetter(0), cursor)
     bodies = connection.scalars(query, execution_options={"yield_per": 2000})
     return chain.from_iterable(bodies.partitions())
 
