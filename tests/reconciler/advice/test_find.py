@@ -154,6 +154,10 @@ async def test_a_member_finds_only_their_own_and_learns_no_host(site):
     own = await found(site, "db", TENANT)
     assert [each["name"] for each in own["matches"]] == ["db", "db-2", "dbs", "old db", "feedback"]
     assert "host" not in str(own)
+    assert await names(site, "10.0.0.5", TENANT) == ["db", "db-2"]
+    assert (
+        await names(site, MAC, TENANT) == await names(site, site.ids["db"][:13], TENANT) == ["db"]
+    )
     assert not (await found(site, "db", TENANT, limit=5))["more"]
     for text in ("db-host", "af:00.0", "10.0.0.51", LEGACY, MDEV, "theirs"):
         assert await names(site, text)
