@@ -1,5 +1,6 @@
 """Lengths of time, as people write and read them."""
 
+import functools
 import re
 
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
@@ -10,6 +11,7 @@ Duration = str | float
 """In a configuration file: `"10m"`, or a number of seconds."""
 
 
+@functools.lru_cache(maxsize=256, typed=True)
 def parse_duration(value: Duration) -> float:
     """Seconds in `90`, `"90s"` or `"1h30m"`."""
     text = str(value).strip().lower()

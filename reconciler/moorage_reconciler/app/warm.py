@@ -7,6 +7,8 @@ from moorage_reconciler.search.index import index_of
 
 _CATCH_UP_SECONDS = 2.0
 _REST_SECONDS = 0.02
+_LONG_REST_SECONDS = 0.2
+"""In a burst of writes, a host that has been caught up with will soon change again."""
 
 
 async def keep_warm(ledger: Ledger) -> None:
@@ -15,4 +17,4 @@ async def keep_warm(ledger: Ledger) -> None:
     await ledger.run(index_of(ledger.fleet).snapshot(), rest=_REST_SECONDS)
     while True:
         await asyncio.sleep(_CATCH_UP_SECONDS)
-        await ledger.run(index_of(ledger.fleet).snapshot(), rest=_REST_SECONDS)
+        await ledger.run(index_of(ledger.fleet).snapshot(), rest=_LONG_REST_SECONDS)

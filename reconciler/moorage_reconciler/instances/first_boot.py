@@ -65,6 +65,8 @@ def seed_for(
     fleet: FleetView, project: str, wanted: NewInstance, problems: list[FieldProblem]
 ) -> Seed:
     """What is wrong with it is added to `problems`."""
+    if not (wanted.ssh_key_names or wanted.ssh_keys or wanted.user_data):
+        return Seed()
 
     def checked(field: str, read: Callable[[], T], otherwise: U) -> T | U:
         try:

@@ -18,7 +18,7 @@ from moorage_common.wire.catalogue import (
 )
 from moorage_common.wire.tokens import ProjectName
 from moorage_reconciler.instances.class_usage import ClassUsage, classes_used
-from moorage_reconciler.instances.config import LaunchConfig, by_class
+from moorage_reconciler.instances.config import DefaultQuota, LaunchConfig, by_class
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.catalogue import QUOTAS, USAGES, ProjectUsage, Quota
@@ -29,6 +29,7 @@ from moorage_reconciler.model.instance import Instance, Size
 from moorage_reconciler.model.lookup import projects_in_use
 
 _SPELT = ("instances", "vcpus", "ramMb", "diskGb")
+_UNLIMITED = DefaultQuota()
 
 
 def check_project(project: str) -> None:
@@ -55,6 +56,8 @@ def check_quota(
     instead_of: Instance | None = None,
 ) -> None:
     """May the project have such a guest? With `instead_of`, only what that grows by is asked."""
+    if config.quota == _UNLIMITED and fleet.get(QUOTAS, project) is None:
+        return
     had = (1, *astuple(instead_of.size)) if instead_of else (0, 0, 0, 0)
     asked = (new - old for new, old in zip((1, *astuple(size)), had, strict=True))
     limits, uses = astuple(_limits(fleet, config, project)), astuple(_used(fleet, project))
@@ -95,9 +98,14 @@ def count_usage(draft: Draft, old: Instance | None, new: Instance | None) -> Non
         return
     for sign, each in ((-1, before), (1, after)):
         if each:
-            used = astuple(draft.get(USAGES, each.project) or ProjectUsage(each.project))[1:]
-            amounts = zip(used, (1, *astuple(each.size)), strict=True)
-            usage = ProjectUsage(each.project, *(had + sign * more for had, more in amounts))
+            had, size = draft.get(USAGES, each.project) or ProjectUsage(each.project), each.size
+            usage = ProjectUsage(
+                each.project,
+                had.instances + sign,
+                had.vcpus + sign * size.vcpus,
+                had.ram_mb + sign * size.ram_mb,
+                had.disk_gb + sign * size.disk_gb,
+            )
             if usage.instances:
                 draft.put(USAGES, usage)
             else:

@@ -47,6 +47,8 @@ class Found(NamedTuple):
 
 async def look_up(sources: Sources, asker: Asker, wanted: NewInstance) -> Found:
     """Raises Unavailable if a source cannot say."""
+    if not (wanted.image or wanted.networks or wanted.ports or wanted.volumes):
+        return Found(None, (), (), ())
     problems: list[FieldProblem] = []
 
     async def find(source: Callable[[Asker, str], Awaitable[R]], ref: str, field: str) -> R | None:
@@ -68,8 +70,6 @@ async def look_up(sources: Sources, asker: Asker, wanted: NewInstance) -> Found:
             found.append(each)
         return tuple(found)
 
-    if not (wanted.image or wanted.networks or wanted.ports or wanted.volumes):
-        return Found(None, (), (), ())
     async with _in_time():
         image = await find(sources.images.find, wanted.image, "image") if wanted.image else None
         networks = await find_all(sources.networks.find, "networks", lambda _: "")

@@ -38,6 +38,8 @@ from moorage_reconciler.model.table import Changes, Index
 
 _TICK_SECONDS = 1.0
 _HOST_CHECK_SECONDS = 30.0
+_HOSTS_A_SECOND = 500
+"""With open orders. If there are more, they are looked at less often than at each tick."""
 _MOST_STEPS = 20
 _UNSEEN_IN_A_TURN = 100
 _MOST_PASSED_OVER = 2000
@@ -71,7 +73,7 @@ class Tracker:
         self._unseen: list[str] | None = None
         """The instances that this term has yet to look at, in case the last left work undone."""
         self._due_hosts = {*fleet.records(HOSTS), *hosts}
-        self._hosts_checked_at = self._restart.at
+        self._hosts_checked_at = self._orders_checked_at = self._restart.at
         self._wanted = asyncio.Event()
         self._wanted.set()
         self._turn = asyncio.Lock()
@@ -110,9 +112,14 @@ class Tracker:
         fleet, now = self.ledger.fleet, self.ledger.clock()
         evidence = self.evidence(fleet, "")
         overdue = now - parse_duration(evidence.config.build_timeout)
-        for host in fleet.postings(ORDERS_BY_HOST):
-            orders, is_lost = fleet.find(ORDERS_BY_HOST, host), evidence.is_lost(host, now)
-            self._look_at(each.instance for each in orders if is_lost or each.ordered_at < overdue)
+        ordered = fleet.postings(ORDERS_BY_HOST)
+        if now - self._orders_checked_at >= min(
+            len(ordered) // _HOSTS_A_SECOND, _HOST_CHECK_SECONDS
+        ):
+            self._orders_checked_at = now
+            for host in ordered:
+                orders, is_lost = fleet.find(ORDERS_BY_HOST, host), evidence.is_lost(host, now)
+                self._look_at(e.instance for e in orders if is_lost or e.ordered_at < overdue)
         if now - self._hosts_checked_at > _HOST_CHECK_SECONDS:
             self._hosts_checked_at = now
             self._due_hosts.update(
@@ -147,6 +154,8 @@ class Tracker:
 
     async def update_hosts(self) -> None:
         """Record which hosts are in service. A new launch can then use all that are."""
+        if not self._due_hosts:
+            return
         await self.ledger.run(self._sift_hosts())
         for some in slices(sorted(self._due_hosts)):
             await self.ledger.write(functools.partial(self._record_hosts, some))

@@ -167,6 +167,11 @@ class Evidence(MutableMapping[str, HostEvidence]):
     def __contains__(self, host: object) -> bool:
         return host in self._by_host
 
+    def get(  # type: ignore[override]
+        self, host: str, default: HostEvidence | None = None
+    ) -> HostEvidence | None:
+        return self._by_host.get(host, default)  # The inherited one takes three calls.
+
     def __setitem__(self, host: str, seen: HostEvidence) -> None:
         self._reindex(host, old := self.of(host), seen)
         self._by_host[host] = seen

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Generator, Iterable, Mapping, 
 from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
-from moorage_reconciler.model.postings import Posted, post, repost
-from moorage_reconciler.model.provider import PROVIDERS, Provider, Tree
+from moorage_reconciler.model.postings import Edit, Posted, post, repost
+from moorage_reconciler.model.provider import PROVIDERS, Provider, Tree, differ_in_usage_alone
 from moorage_reconciler.model.table import Changes, Index, Table
 from moorage_reconciler.model.unbooked import UNBOOKED
 
@@ -137,8 +137,8 @@ class Fleet(FleetView):
             yield
             if index in built:  # Someone could not wait.
                 return
-        for key, old in then.differences.get(table, {}).items():
-            repost(index, posted, key, old, self.get(table, key))
+        missed = then.differences.get(table, {}).items()
+        repost(index, posted, ((key, old, self.get(table, key)) for key, old in missed))
         built[index] = posted
 
     def find(self, index: Index[R], value: str) -> list[R]:
@@ -192,9 +192,12 @@ class Fleet(FleetView):
 
     def _put(self, table: Table[R], changed: Mapping[str, R | None]) -> None:
         records = self._records[table]
-        for index, posted in self._indexes.get(table, {}).items():
-            for key, record in changed.items():
-                repost(index, posted, key, records.get(key), record)
+        if indexes := self._indexes.get(table):
+            edits: list[Edit[Any]] = [(key, records.get(key), new) for key, new in changed.items()]
+            if table is PROVIDERS:
+                edits = [each for each in edits if not differ_in_usage_alone(each[1], each[2])]
+            for index, posted in indexes.items():
+                repost(index, posted, edits)
         _patch(records, changed)
 
     def _regrown(self, changed: Mapping[str, Provider | None]) -> dict[str, Tree | None]:
@@ -277,8 +280,7 @@ class Snapshot(Fleet):
     def _differ(self, table: Table[R], changed: Mapping[str, R | None]) -> None:
         own = self.differences.setdefault(table, {})
         for index, posted in self._posted_differences.get(table, {}).items():
-            for key, record in changed.items():
-                repost(index, posted, key, own.get(key), record)
+            repost(index, posted, ((key, own.get(key), new) for key, new in changed.items()))
         own.update(changed)
 
 

@@ -9,6 +9,8 @@ R = TypeVar("R")
 
 Posted = dict[str, tuple[str, ...] | dict[str, None]]
 """Most values have a few keys, which take a quarter of the room in a tuple."""
+Edit = tuple[str, R | None, R | None]
+"""A key, and its record before and after."""
 
 _MOST_IN_A_TUPLE = 32
 
@@ -21,24 +23,31 @@ def post(index: Index[R], posted: Posted, records: Iterable[R]) -> None:
             _add(posted, value, key_of(record))
 
 
-def repost(index: Index[R], posted: Posted, key: str, old: R | None, new: R | None) -> None:
-    before = () if old is None else index.values(old)
-    after = () if new is None else index.values(new)
-    if before == after:
-        return
-    had = set(before)
-    for value in had.difference(after):
-        keys = posted[value]
-        if len(keys) == 1:
-            del posted[value]
-        elif isinstance(keys, dict):
-            del keys[key]
-        else:
-            at = keys.index(key)
-            posted[value] = keys[:at] + keys[at + 1 :]
-    for value in after:
-        if value not in had:
-            _add(posted, value, key)
+def repost(index: Index[R], posted: Posted, edits: Iterable[Edit[R]]) -> None:
+    values_of = index.values
+    for key, old, new in edits:
+        after = () if new is None else values_of(new)
+        if old is None:
+            for value in after:
+                _add(posted, value, key)
+        elif (before := values_of(old)) != after:
+            had = set(before)
+            for value in had.difference(after):
+                _remove(posted, value, key)
+            for value in after:
+                if value not in had:
+                    _add(posted, value, key)
+
+
+def _remove(posted: Posted, value: str, key: str) -> None:
+    keys = posted[value]
+    if len(keys) == 1:
+        del posted[value]
+    elif isinstance(keys, dict):
+        del keys[key]
+    else:
+        at = keys.index(key)
+        posted[value] = keys[:at] + keys[at + 1 :]
 
 
 def _add(posted: Posted, value: str, key: str) -> None:

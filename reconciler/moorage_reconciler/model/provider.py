@@ -85,6 +85,20 @@ class Provider(Record, frozen=True):
         return self.used.get(resource_class, 0) + self.unbooked.get(resource_class, 0)
 
 
+def differ_in_usage_alone(old: Provider | None, new: Provider | None) -> bool:
+    """As after a claim. False may also mean that it cannot tell at a glance."""
+    return (
+        old is not None
+        and new is not None
+        and old.inventories is new.inventories
+        and old.traits is new.traits
+        and old.aggregates is new.aggregates
+        and old.name == new.name
+        and old.parent == new.parent
+        and old.root == new.root
+    )
+
+
 class Tree:
     """A root and everything under it. Any change to one of them makes a new tree."""
 
@@ -126,6 +140,7 @@ PROVIDERS = Table(
     to_store=lambda provider: replace(provider, used={}, unbooked={}),
     from_store=_compact,
 )
+# No index of providers may read their usage, generation or times.
 PROVIDERS_BY_NAME = Index(PROVIDERS, lambda provider: (provider.name,))
 PROVIDERS_BY_PARENT = Index(PROVIDERS, lambda each: (each.parent,) if each.parent else ())
 PROVIDERS_BY_AGGREGATE = Index(PROVIDERS, lambda provider: provider.aggregates)

@@ -16,6 +16,7 @@ from moorage_reconciler.model.provider import (
     Inventory,
     Provider,
     Tree,
+    differ_in_usage_alone,
     shared,
 )
 from moorage_reconciler.scheduling.weighers import ACCELERATORS
@@ -69,16 +70,22 @@ class ProviderReading:
 
     __slots__ = ("_host", "_wiring", "free", "hardware", "providers")
 
-    def __init__(self, providers: list[Provider]) -> None:
-        cells, free = [], []
-        for place, provider in enumerate(providers):
-            for name, held in provider.inventories.items():
-                cells.append((place, name, held.min_unit, held.max_unit, held.step_size))
-                left = held.capacity - provider.in_use(name)
-                free.append(left if left > 0 else 0)
-        self.providers, self.free = providers, free
-        self.hardware = shared(_Hardware(tuple(cells), tuple([each.traits for each in providers])))
+    hardware: _Hardware
+
+    def __init__(self, providers: list[Provider], like: "ProviderReading | None" = None) -> None:
+        """`like` is a reading of the same providers, with other usage."""
+        self.providers, self.free = providers, _free(providers)
         self._host: Host | None = None
+        self._wiring: Hashable = None
+        if like:
+            self.hardware, self._host, self._wiring = like.hardware, like._host, like._wiring
+            return
+        cells = [
+            (place, name, held.min_unit, held.max_unit, held.step_size)
+            for place, provider in enumerate(providers)
+            for name, held in provider.inventories.items()
+        ]
+        self.hardware = shared(_Hardware(tuple(cells), tuple([each.traits for each in providers])))
 
     def wiring(self, host: Host) -> Hashable:
         """Equal for hosts whose nodes, cores and devices lie alike."""
@@ -93,6 +100,29 @@ class ProviderReading:
                 parts += each.inventories
             self._host, self._wiring = host, shared(_Wiring(tuple(parts)))
         return self._wiring
+
+
+def _free(providers: Iterable[Provider]) -> list[int]:
+    free = []
+    for provider in providers:
+        used, unbooked = provider.used, provider.unbooked
+        for name, held in provider.inventories.items():
+            left = held.capacity - used.get(name, 0) - unbooked.get(name, 0)
+            free.append(left if left > 0 else 0)
+    return free
+
+
+def carry_over(before: Tree, tree: Tree) -> None:
+    """Most changes are claims. After one, all of a reading holds but what is free."""
+    old = before.reading
+    if not isinstance(old, ProviderReading) or len(old.providers) != len(tree.providers):
+        return
+    providers = []
+    for was in old.providers:
+        if (now := tree.providers.get(was.uuid)) is None or not differ_in_usage_alone(was, now):
+            return
+        providers.append(now)
+    tree.reading = ProviderReading(providers, like=old)
 
 
 def reading_of(tree: Tree) -> ProviderReading:

@@ -1,9 +1,9 @@
 """Does it fit? `Placer.fit` is the one answer, for the scheduler, explain, capacity and moves."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from moorage_reconciler.model.consumer import Allocation, rows_of
+from moorage_reconciler.model.consumer import Allocation
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import PROVIDERS, Provider, Tree
@@ -20,6 +20,7 @@ from moorage_reconciler.search.site import lent_to
 from moorage_reconciler.usage.compute import DISK_GB
 
 _MOST_REMEMBERED = 10_000
+_MOST_LAYOUTS = 256
 _TOO_HARD = "its groups of resources take too long to match"
 
 
@@ -37,6 +38,23 @@ class Assignment(NamedTuple):
     def ports(self) -> dict[str, str]:
         """The provider of each SR-IOV network's VF."""
         return {suffix: each[0] for suffix, each in self.mappings.items() if suffix[:1] == "."}
+
+
+class _Layout(NamedTuple):
+    """An assignment by place, which holds for every host with the same build and room."""
+
+    locality: Locality
+    rows: list[tuple[int, str, int]]
+    places: Mapping[str, int]
+    idle: list[tuple[int, str, int]]
+
+    def on(self, providers: Sequence[Provider]) -> Assignment:
+        rows = tuple([Allocation(providers[at].uuid, name, n) for at, name, n in self.rows])
+        if not (self.places or self.idle):
+            return Assignment(self.locality, rows, {}, ())
+        mappings = {suffix: [providers[at].uuid] for suffix, at in self.places.items()}
+        idle = tuple(Allocation(providers[at].uuid, name, n) for at, name, n in self.idle)
+        return Assignment(self.locality, rows, mappings, idle)
 
 
 class Placer:
@@ -66,8 +84,8 @@ class Placer:
             return refusals[0]
         try:
             stock = self.read(fleet, host, tree)
-            if choice := stock.choose():
-                return self._assignment(stock, choice)
+            if not stock.short_of_disk() and (layout := self._layout(stock)):
+                return layout.on(stock.providers)
         except TooMuchWork:
             if self._budget:
                 raise
@@ -125,26 +143,37 @@ class Placer:
         self._matcher = Matcher(self.shape, self._budget or Budget())
         self._reader = CellReader(self.shape.each, self._matcher.traits)
         self._fittings: dict[Hashable, Fitting] = {}
+        self._layouts: dict[Hashable, _Layout | None] = {}
 
     def _pool(self, fleet: FleetView, host: Host) -> Provider | None:
         return fleet.get(PROVIDERS, host.pool) if host.pool and self.shape.disk_gb else None
 
     def _full_pool(self, fleet: FleetView, host: Host) -> list[Refusal]:
-        pool = self._pool(fleet, host)
+        pool = host.pool and self._pool(fleet, host)
         return why_no_disk(pool, self.shape) if pool else []
 
-    def _assignment(self, stock: Stock, choice: CellChoice) -> Assignment:
-        fitting, providers = stock.fitting, stock.providers
-        drawn, idle = choice.amounts(), []
-        amounts = {providers[fitting.store].uuid: {DISK_GB: self.shape.disk_gb}}
-        for cell, amount in drawn.items():
-            place, name, _ = fitting.cells[cell]
-            held = amounts.setdefault(providers[place].uuid, {})
-            held[name] = held.get(name, 0) + amount
-            if rest := fitting.taken(cell, amount) - amount:
-                idle.append(Allocation(providers[place].uuid, name, rest))
-        mappings = {suffix: [providers[at].uuid] for suffix, at in choice.match.places.items()}
-        return Assignment(choice.locality, rows_of(amounts), mappings, tuple(idle))
+    def _layout(self, stock: Stock) -> _Layout | None:
+        fitting, (free, largest) = stock.fitting, stock.headroom
+        if fitting.disk is not None and not self.shape.entangled:
+            free = free[: fitting.disk] + free[fitting.disk + 1 :]  # It decides nothing here.
+        if (key := (fitting, *free, *largest)) not in self._layouts:
+            if len(self._layouts) >= _MOST_LAYOUTS:
+                self._layouts.clear()
+            choice = fitting.best(stock.headroom)
+            self._layouts[key] = _layout_of(fitting, choice) if choice else None
+        return self._layouts[key]
+
+
+def _layout_of(fitting: Fitting, choice: CellChoice) -> _Layout:
+    amounts, idle = {fitting.store: {DISK_GB: fitting.shape.disk_gb}}, []
+    for cell, amount in choice.amounts().items():
+        place, name, _ = fitting.cells[cell]
+        held = amounts.setdefault(place, {})
+        held[name] = held.get(name, 0) + amount
+        if rest := fitting.taken(cell, amount) - amount:
+            idle.append((place, name, rest))
+    rows = [(at, name, n) for at, held in amounts.items() for name, n in held.items() if n]
+    return _Layout(choice.locality, rows, choice.match.places, idle)
 
 
 def _rank(refusal: Refusal) -> int:

@@ -75,14 +75,14 @@ class Prospects:
 
     def replace(self, host_id: str, old: RankedHost | None, new: RankedHost | None) -> None:
         """Only noted, so a kind of request that no longer comes costs next to nothing."""
-        listed, _ = self._changes.get(host_id, (old, None))
-        self._changes[host_id] = listed, new
+        noted = self._changes.get(host_id)
+        self._changes[host_id] = noted[0] if noted else old, new
 
     def offers(
         self,
         worth_asking: Callable[[Host], bool],
         answer: Callable[[RankedHost], Assignment | Refusal],
-        skip: Skip,
+        skip: Skip | None,
         reason: Hashable = None,
     ) -> Iterator[tuple[Host, Assignment]]:
         """Best first. A walk must end before the next begins.
@@ -91,8 +91,8 @@ class Prospects:
         """
         self._catch_up()
         for locality, lane in self._lanes.items():
-            position = self._skip_head(locality, skip, reason) if reason else 0
-            while (position := skip(lane, position)) < len(lane):
+            position = self._skip_head(locality, skip, reason) if skip and reason else 0
+            while (position := skip(lane, position) if skip else position) < len(lane):
                 ranked = lane[position]
                 found = ranked.answers.get(self._shape.key)
                 best = _locality_of(found) if found else self._at_best(ranked, locality)
@@ -147,13 +147,14 @@ class Prospects:
 
 def at_best(host: Host, tree: Tree, shape: Shape) -> Locality:
     """A quick bound that `Placer.fit` cannot beat, so that a walk need not ask most hosts."""
-    if lasting_refusals(host, tree.root, shape):
-        return Locality.NOWHERE
     providers = tree.providers.values()
-    for name in shape.extra_totals.keys() & _NEVER_LENT:
-        if not any(name in each.inventories for each in providers):
+    for name in shape.extra_totals:
+        if name in _NEVER_LENT and not [each for each in providers if name in each.inventories]:
             return Locality.NOWHERE
-    return min(_at_best_with(amounts, providers, shape) for amounts in shape.compute)
+    best = Locality.NOWHERE
+    for amounts in shape.compute:
+        best = min(best, _at_best_with(amounts, providers, shape))
+    return Locality.NOWHERE if lasting_refusals(host, tree.root, shape) else best
 
 
 def _at_best_with(amounts: Amounts, providers: Collection[Provider], shape: Shape) -> Locality:

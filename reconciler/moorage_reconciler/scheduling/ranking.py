@@ -3,12 +3,14 @@
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Collection
+from operator import gt
 
 from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_POOL, HOSTS_BY_ROOT
 from moorage_reconciler.model.instance import ORDERS_BY_HOST
 from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, Provider
 from moorage_reconciler.scheduling import weighers
+from moorage_reconciler.scheduling.cells import carry_over
 from moorage_reconciler.scheduling.prospects import Prospects, RankedHost, rank_of
 from moorage_reconciler.scheduling.shape import Shape
 from moorage_reconciler.scheduling.weighers import Figures, Load, Weights
@@ -25,7 +27,7 @@ class Ranking:
         self.weights = weights
         self.best_first: list[RankedHost] = []
         self._by_host: dict[str, RankedHost] = {}
-        self._prospects: dict[Shape, Prospects] = {}
+        self._prospects: dict[bytes, Prospects] = {}
         self._largest = Figures(1, 1, 1)
         self._stale_hosts = {host.id for host in fleet.all(HOSTS)}
         self._stale_roots = {each.root for each in fleet.all(PROVIDERS) if _lends(each)}
@@ -35,10 +37,11 @@ class Ranking:
     def prospects(self, shape: Shape) -> Prospects:
         """Those of the kinds of request that came last are kept."""
         kept = self._prospects
-        kept[shape] = kept.pop(shape) if shape in kept else Prospects(shape, self.best_first)
+        found = kept.pop(shape.key) if shape.key in kept else Prospects(shape, self.best_first)
+        kept[shape.key] = found
         if len(kept) > _MOST_KINDS_KEPT:
             del kept[next(iter(kept))]
-        return kept[shape]
+        return found
 
     def mark(self, hosts: Collection[str], roots: Collection[str] = ()) -> None:
         self._stale_hosts.update(hosts)
@@ -79,7 +82,7 @@ class Ranking:
         pool = fleet.get(PROVIDERS, host.pool) if host.pool else None
         circumstances = (
             weighers.pool_free(pool) if pool else None,
-            sum(each.order == "run" for each in fleet.find(ORDERS_BY_HOST, host_id)),
+            [each.order for each in fleet.find(ORDERS_BY_HOST, host_id)].count("run"),
             len(self._failures.get(host_id, ())),
         )
         # The scheduler's own claim is weighed as it is made, and comes by again when committed.
@@ -87,17 +90,19 @@ class Ranking:
         same_tree = old and old.host is host and old.tree.providers == tree.providers
         if old and same_tree and old.load[1:4] == circumstances:
             return
-        self._drop(host_id)
+        if old and tree.reading is None:
+            carry_over(old.tree, tree)
+        self._unlist(host_id)
         free, capacity, has_gpus = weighers.figures_of(tree)
         load = Load(free, *circumstances, has_gpus)
-        if (largest := Figures(*map(max, self._largest, capacity))) != self._largest:
-            self._largest = largest
+        if any(map(gt, capacity, self._largest)):
+            self._largest = Figures(*map(max, self._largest, capacity))
             self._prospects.clear()
             self.best_first = sorted(map(self._ranked, self.best_first), key=rank_of)
         entry = self._by_host[host_id] = self._ranked(RankedHost(host, tree, load))
         insort(self.best_first, entry, key=rank_of)
         for each in self._prospects.values():
-            each.replace(host_id, None, entry)
+            each.replace(host_id, old, entry)
 
     def weigh_afresh(self, fleet: FleetView, host_id: str) -> None:
         """Its answers go even if it has not changed, since a provider that lends to it may have."""
@@ -105,10 +110,14 @@ class Ranking:
         self.weigh(fleet, host_id)
 
     def _drop(self, host_id: str) -> None:
-        if old := self._by_host.pop(host_id, None):
-            del self.best_first[bisect_left(self.best_first, old.rank, key=rank_of)]
+        if old := self._unlist(host_id):
             for each in self._prospects.values():
                 each.replace(host_id, old, None)
+
+    def _unlist(self, host_id: str) -> RankedHost | None:
+        if old := self._by_host.pop(host_id, None):
+            del self.best_first[bisect_left(self.best_first, old.rank, key=rank_of)]
+        return old
 
     def _ranked(self, entry: RankedHost) -> RankedHost:
         score = weighers.score(entry.load, self._largest, self.weights)

@@ -8,6 +8,7 @@ from bisect import insort
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -64,29 +65,40 @@ class Selection:
 
     def shortlist(self, prospects: Prospects, length: int, but: Collection[str]) -> list[Choice]:
         """The best hosts, in order."""
-        choices: list[Choice] = []
         self._placer = prospects.placer
-        least = self._rule.least_crowding(self._fleet.all(HOSTS)) if self._rule else _UNCROWDED
+        if (rule := self._rule) is None:
+            return self._first_offers(prospects, length, but)
+        choices: list[Choice] = []
+        least = rule.least_crowding(self._fleet.all(HOSTS))
 
         def worth_asking(host: Host) -> bool:
             beaten = len(choices) == length and self._crowding(host) >= choices[-1].merit[0]
             return not (beaten or host.id in but or self._why_not_now(host))
 
         def skip(lane: Sequence[RankedHost], start: int) -> int:
-            if self._rule is None:
-                return start
             roots = map(_root_of, map(lane.__getitem__, range(start, len(lane))))
             worst = choices[-1].merit[0] if len(choices) == length else None
-            return start + self._rule.leading_crowded(roots, worst, len(lane) - start)
+            return start + rule.leading_crowded(roots, worst, len(lane) - start)
 
-        reason = self._rule.standing_bar if self._rule else None
-        for host, offer in prospects.offers(worth_asking, self._answer, skip, reason):
+        for host, offer in prospects.offers(worth_asking, self._answer, skip, rule.standing_bar):
             choice = Choice((self._crowding(host), offer.locality), host, offer)
             insort(choices, choice, key=lambda each: each.merit)
             del choices[length:]
             if len(choices) == length and choices[-1].merit[0] == least:
                 break
         return choices
+
+    def _first_offers(
+        self, prospects: Prospects, length: int, but: Collection[str]
+    ) -> list[Choice]:
+        """Without a group, hosts come in their final order."""
+        why_not_now, fleet, given = self._placer.why_not_now, self._fleet, self._given
+
+        def worth_asking(host: Host) -> bool:
+            return not (host.id in but or why_not_now(fleet, host, given))
+
+        offers = islice(prospects.offers(worth_asking, self._answer, None), length)
+        return [Choice((_UNCROWDED, offer.locality), host, offer) for host, offer in offers]
 
     def refusals(self, hosts: Iterable[RankedHost]) -> Counter[Refusal]:
         """How many hosts each reason rules out."""

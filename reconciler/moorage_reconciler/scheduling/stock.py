@@ -37,14 +37,14 @@ class Stock:
     unusable: Collection[str]
 
     def choose(self) -> CellChoice | None:
-        return None if self._short_of_disk() else self.fitting.best(self.headroom)
+        return None if self.short_of_disk() else self.fitting.best(self.headroom)
 
     def shortages(self) -> list[Refusal]:
         """Why there is no choice: at least one."""
-        found = self._wrong_traits() + self._short_of_compute() + self._short_of_disk()
+        found = self._wrong_traits() + self._short_of_compute() + self.short_of_disk()
         return found + self._short_of(self.shape.extra_totals) or [self._misfit()]
 
-    def _short_of_disk(self) -> list[Refusal]:
+    def short_of_disk(self) -> list[Refusal]:
         return [] if self.fitting.store else why_no_disk(self.providers[0], self.shape)
 
     def _holders(self, name: str) -> list[Provider]:

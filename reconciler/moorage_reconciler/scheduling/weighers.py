@@ -67,11 +67,13 @@ def figures_of(tree: Tree) -> tuple[Figures, Figures, bool]:
     """What is free, the capacity, and whether it has accelerators."""
     free, capacity, has_gpus = [0, 0, 0], [0, 0, 0], False
     for provider in tree.providers.values():
+        used, unbooked = provider.used, provider.unbooked
         for name, inventory in provider.inventories.items():
             if (column := _COLUMNS.get(name)) is not None:
                 most = inventory.capacity
                 capacity[column] += most
-                free[column] += max(0, most - provider.in_use(name))
+                if (left := most - used.get(name, 0) - unbooked.get(name, 0)) > 0:
+                    free[column] += left
             elif name in ACCELERATORS:
                 has_gpus = True
     return Figures(*free), Figures(*capacity), has_gpus

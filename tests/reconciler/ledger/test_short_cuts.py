@@ -1,6 +1,7 @@
 """What a draft does quickly is what it would do the long way."""
 
 import contextlib
+import importlib
 import random
 
 import pytest
@@ -78,3 +79,17 @@ def test_a_drafts_trees_are_those_that_its_commit_gives(seed):
         drafted = trees(draft)
         fleet.apply(draft.changes)
         assert drafted == trees(fleet)
+
+
+def test_no_index_reads_what_a_claim_changes_in_a_provider():
+    """A fleet does not post a provider again after a claim. `TABLES` alone lacks some indexes."""
+    importlib.import_module("moorage_reconciler.app.build")
+
+    class WithoutUsage:
+        def __getattr__(self, name):
+            assert name in ("uuid", "name", "root", "parent", "inventories", "traits", "aggregates")
+            return getattr(HOST, name)
+
+    assert len(PROVIDERS.indexes) > 5
+    for index in PROVIDERS.indexes:
+        assert index.values(WithoutUsage()) == index.values(HOST)

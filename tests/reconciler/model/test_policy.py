@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.model.policy import (
+    MEMBER,
     READER,
     Action,
     allows,
@@ -79,3 +80,12 @@ def test_a_malformed_action_hides_no_other_finding():
 @pytest.mark.parametrize("document", [None, [], {}, {"statements": []}, {"statements": "all"}])
 def test_a_document_without_statements_is_refused(document):
     assert findings(document) == [("INVALID_DOCUMENT", -1, None)]
+
+
+@pytest.mark.parametrize("names", [(), ("",), ("web", "42")])
+def test_the_members_policy_is_decided_as_a_copy_of_it_is(names):
+    copy = (*MEMBER,)
+    assert copy is not MEMBER
+    for action in Action:
+        assert allows(MEMBER, action, *names) == allows(copy, action, *names)
+        assert allows_some(MEMBER, action) == allows_some(copy, action)

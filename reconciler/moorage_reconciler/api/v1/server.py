@@ -1,6 +1,7 @@
 """Serving the declared routes: authenticate, authorise, decode, call, encode."""
 
-import secrets
+import random
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -40,13 +41,16 @@ class V1Api:
             by_path.setdefault(PREFIX + each.route.path, {})[each.route.method] = each
         # Patterns are tried one by one, which every agent's report would pay for.
         self._fixed = {path: methods for path, methods in by_path.items() if "{" not in path}
-        self._patterns = [
-            (compile_path(path)[0], methods) for path, methods in by_path.items() if "{" in path
-        ]
+        self._patterns: dict[int, list[tuple[re.Pattern[str], _Methods]]] = {}
+        """By the number of segments."""
+        for path, methods in by_path.items():
+            if "{" in path:
+                pattern = compile_path(path)[0]
+                self._patterns.setdefault(path.count("/"), []).append((pattern, methods))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Each request runs in a task of its own, so the ID goes when it ends.
-        structlog.contextvars.bind_contextvars(request=f"req-{secrets.token_hex(8)}")
+        structlog.contextvars.bind_contextvars(request=f"req-{random.getrandbits(64):016x}")
         try:
             response = await self._answer(scope, receive)
         except errors.Refused as error:
@@ -95,7 +99,7 @@ class V1Api:
     def _match(self, path: str) -> tuple[_Methods, dict[str, str]]:
         if path in self._fixed:
             return self._fixed[path], {}
-        for pattern, methods in self._patterns:
+        for pattern, methods in self._patterns.get(path.count("/"), ()):
             if found := pattern.match(path):
                 return methods, found.groupdict()
         raise errors.NotFound(f"there is no route {path[:200]!a}")
