@@ -90,7 +90,8 @@ def give(
     draft.put(FORMER_OWNERS, FormerOwner(new.id, project, new.user, draft.now))
     plan = Plan(consumers=(ConsumerEdit(new.id, claim, evidence.claim),) if claim else ())
     hosts = {host.id: host.name} if (host := evidence.host(new.host)) else {}
-    draft.append(JOURNAL, JournalEntry(draft.now, run, "transfer", who, why, plan, hosts, new.id))
+    entry = JournalEntry(draft.now, run, "transfer", who, why, plan, hosts, new.id, new.name)
+    draft.append(JOURNAL, entry)
     return new
 
 

@@ -23,7 +23,7 @@ class JournalEntry(Record, frozen=True):
     guest: str | None = None
     """Whom it is about, even if no claim changed."""
     guest_name: str | None = None
-    """Of the one guest that a repair was for, which may be gone by the time this is read."""
+    """If it is about one guest, which may be gone by the time this is read."""
 
 
 def _subjects(entry: JournalEntry) -> Iterator[str]:

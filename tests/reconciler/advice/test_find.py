@@ -129,7 +129,7 @@ async def test_an_address_finds_the_card_and_who_has_it(site):
     assert await names(site, "pci_0000_af_00_0") == ["Legacy-DB", "db-host-gpu-0000:af:00.0"]
     assert await names(site, MDEV.upper()) == ["Legacy-DB", "db-host-gpu-0000:b0:00.0"]
     assert await names(site, "41:10.2") == ["db-host-pf-0000:41:00.0"]
-    assert len(await names(site, "10DE")) == 2
+    assert await names(site, "10DE") == await names(site, "db-host gpu") != []
 
 
 async def test_a_part_of_any_uuid_finds_its_owner(site):

@@ -151,8 +151,7 @@ class _Search:
         text, offer, at = self._text, self._best.offer, tree.root.name
         for provider, card in cards_in(tree, host):
             what: What = ("device", provider.uuid, provider.name)
-            # A device's name begins with its host's, and whoever types that means the host.
-            if self._word in provider.name.casefold() and self._word not in at.casefold():
+            if self._word in provider.name.casefold() and not self._means_host(at):
                 self._offer_name(what, provider.name, at)
             if card.kind == "gpu" and self._word in (model := model_of(card) or "").casefold():
                 offer(what, "model", model, text.words, at)
@@ -163,6 +162,10 @@ class _Search:
             for address in (card.address or "", *card.functions) if text.pci else ():
                 if text.pci in address:
                     offer(what, "pci", address, (text.pci,), at)
+
+    def _means_host(self, name: str) -> bool:
+        """A device's name begins with its host's, and whoever types just that means the host."""
+        return all(word in name.casefold() for word in self._text.words)
 
     def _domains(self, seen: HostEvidence, host: str) -> None:
         """Those of instances too, since libvirt may know one by another name."""
