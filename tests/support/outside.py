@@ -51,7 +51,7 @@ class Outside:
 
     def installed(self):
         """For every reconciler that is built meanwhile."""
-        opened = "moorage_reconciler.app.launch.open_sources"
+        opened = "moorage_reconciler.app.sources.open_sources"
         return mock.patch(opened, lambda parts: self.sources(parts.ledger))
 
     def where(self):

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import fromstring
 
+from msgspec.structs import replace
+
 from moorage_agent.launch.disk_users import DiskUsers
 from moorage_agent.launch.failures import NotAnywhere, NotHere
 from moorage_agent.launch.formats import BadImage
@@ -35,15 +37,27 @@ def _network_problem(control: Control, network: NetworkSpec) -> str | None:
     return None
 
 
-def is_open_vswitch(network: NetworkSpec) -> bool:
+def has_open_vswitch() -> bool:
+    """By the device of its datapath, in the kernel or in user space."""
+    return any((_INTERFACES / each).exists() for each in ("ovs-system", "ovs-netdev"))
+
+
+def with_switch(network: NetworkSpec) -> NetworkSpec:
+    """A port's binding has said what its bridge is. For any other, the host can tell."""
+    return network if network.port else replace(network, open_vswitch=_is_open_vswitch(network))
+
+
+def _is_open_vswitch(network: NetworkSpec) -> bool:
     """Its bridges are devices of its datapath, and not the kernel's own."""
     is_linux = (_INTERFACES / network.source / "bridge").exists()
-    return network.kind == "bridge" and not is_linux and (_INTERFACES / "ovs-system").exists()
+    return network.kind == "bridge" and not is_linux and has_open_vswitch()
 
 
 def _tells_vlans_apart(network: NetworkSpec) -> bool:
     filtering = _INTERFACES / network.source / "bridge/vlan_filtering"
-    return is_open_vswitch(network) or (filtering.exists() and filtering.read_text().strip() == "1")
+    return _is_open_vswitch(network) or (
+        filtering.exists() and filtering.read_text().strip() == "1"
+    )
 
 
 def find_volumes(

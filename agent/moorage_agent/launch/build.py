@@ -5,13 +5,15 @@ import time
 from collections.abc import Callable, Iterator
 from typing import get_args
 
+from msgspec.structs import replace
+
 from moorage_agent.gaps import Unreadable
 from moorage_agent.launch import storage
 from moorage_agent.launch.attachments import (
     check_networks,
     check_volumes_free,
     find_volumes,
-    is_open_vswitch,
+    with_switch,
 )
 from moorage_agent.launch.attempt import LocalAttempt
 from moorage_agent.launch.definition import Disks, domain_xml
@@ -25,7 +27,7 @@ from moorage_agent.launch.storage import CONSOLE, DISK, GB, STARTED, BaseImage
 from moorage_agent.launch.waiting import CHECK_SECONDS, holding, in_background, result_of
 from moorage_agent.moves.identity import note_identities
 from moorage_agent.virt.control import VirtError
-from moorage_common.wire.builds import GuestSpec, Order, Step
+from moorage_common.wire.builds import GuestSpec, NetworkSpec, Order, Step
 
 _STEPS: tuple[Step, ...] = get_args(Step)
 _SMALLEST_DISK = 1024**2
@@ -35,6 +37,10 @@ _FAILED: dict[Step, str] = {
     "block_device_mapping": "the host could not prepare the disks",
     "spawning": "the hypervisor could not start the guest",
 }
+
+
+def _is_plugged(network: NetworkSpec, order: Order) -> bool:
+    return network.name in order.plugged or network.port in order.plugged
 
 
 class GuestBuilder:
@@ -119,11 +125,11 @@ class GuestBuilder:
         storage.make_file(attempt.directory / CONSOLE)
         write_seed(attempt.directory / storage.SEED_ISO, self._instance, guest)
         disks = Disks(bool(size), base, volumes)
-        switched = [each.name for each in guest.networks if is_open_vswitch(each)]
+        guest = replace(guest, networks=tuple(map(with_switch, guest.networks)))
         cpus = self._site.cpus_by_node()
         where = platform.architecture, platform.virt_type
         model = self._control.common_cpu(*where, guest.cpus) if guest.cpus else None
-        return domain_xml(attempt.record, claim, guest, disks, platform, cpus, switched, model)
+        return domain_xml(attempt.record, claim, guest, disks, platform, cpus, model)
 
     def _is_defined(self) -> bool:
         found = self._control.find(self._instance)
@@ -180,7 +186,7 @@ class GuestBuilder:
     def _wait_until_plugged(self) -> None:
         paused_at = time.monotonic()
         awaited = [each for each in self._guest.networks if each.plug_timeout is not None]
-        while awaited := [each for each in awaited if each.name not in self._latest().plugged]:
+        while awaited := [each for each in awaited if not _is_plugged(each, self._latest())]:
             self._check()
             waited = time.monotonic() - paused_at
             for network in [each for each in awaited if waited >= (each.plug_timeout or 0)]:

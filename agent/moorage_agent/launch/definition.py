@@ -3,21 +3,22 @@
 import itertools
 import re
 import string
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, fromstring, tostring
 
 from moorage_agent.gaps import printable
 from moorage_agent.launch.claim_xml import add_claim
-from moorage_agent.launch.elements import add, pci_address
+from moorage_agent.launch.elements import add
 from moorage_agent.launch.firmware import add_firmware
+from moorage_agent.launch.interfaces import add_interface
 from moorage_agent.launch.platform import Platform
 from moorage_agent.launch.records import AttemptRecord, Claim
 from moorage_agent.launch.storage import CONSOLE, DISK, SEED_ISO, BaseImage
 from moorage_agent.launch.volumes import VolumeDisk
 from moorage_agent.virt import marks
-from moorage_common.wire.builds import GuestSpec, NetworkSpec
+from moorage_common.wire.builds import GuestSpec
 
 _SPARE_SLOTS = 4
 
@@ -35,7 +36,6 @@ def domain_xml(
     disks: Disks,
     on: Platform,
     cpus_by_node: Mapping[int, frozenset[int]] | None = None,
-    on_open_vswitch: Collection[str] = (),
     cpu_model: str | None = None,
 ) -> str:
     domain = Element("domain", type=on.virt_type)
@@ -52,7 +52,7 @@ def domain_xml(
     _add_disks(devices, Path(record.directory), guest, disks)
     for position, network in enumerate(guest.networks):
         vf = next((each.address for each in claim.devices if each.network == position), None)
-        _add_interface(devices, network, vf, network.name in on_open_vswitch)
+        add_interface(devices, network, vf)
     # A terminal with a log, so that `virsh console` works too.
     serial = add(devices, "serial", type="pty")
     add(serial, "log", file=str(Path(record.directory) / CONSOLE), append="on")
@@ -163,23 +163,3 @@ def _letters(position: int) -> str:
     """a to z, then aa."""
     before, last = divmod(position, 26)
     return (_letters(before - 1) if before else "") + string.ascii_lowercase[last]
-
-
-def _add_interface(
-    devices: Element, network: NetworkSpec, vf: str | None, on_open_vswitch: bool
-) -> None:
-    if vf:
-        interface = add(devices, "interface", type="hostdev", managed="yes")
-        add(add(interface, "source"), "address", type="pci", **pci_address(vf))
-    else:
-        interface = add(devices, "interface", type=network.kind)
-        add(interface, "source", **{network.kind: network.source})
-        add(interface, "model", type="virtio")
-        if network.mtu:  # The guest sets that of a VF itself, from its seed.
-            add(interface, "mtu", size=network.mtu)
-        if on_open_vswitch:
-            add(interface, "virtualport", type="openvswitch")
-    if network.vlan:
-        add(add(interface, "vlan"), "tag", id=network.vlan)
-    add(interface, "mac", address=network.mac)
-    add(interface, "rom", enabled="no")

@@ -13,6 +13,7 @@ from msgspec import structs
 from moorage_agent.deadline import Call, OneAtATime
 from moorage_agent.discovery.facts import Facts
 from moorage_agent.gaps import Unreadable, printable, sentences
+from moorage_agent.launch.attachments import has_open_vswitch
 from moorage_agent.launch.autostart import autostart_warnings, libvirt_guests_warnings
 from moorage_agent.launch.failures import NotHere
 from moorage_agent.launch.firmware import firmware_offered
@@ -22,6 +23,7 @@ from moorage_agent.settings import Settings
 from moorage_agent.virt.control import Control, Denied, VirtError
 from moorage_common.durations import parse_duration
 from moorage_common.wire.base import LONGEST_SENTENCE
+from moorage_common.wire.builds import OPEN_VSWITCH
 from moorage_common.wire.tree import HostTree, WantedProvider
 
 _FRESH_SECONDS = 10.0
@@ -66,6 +68,7 @@ class Readiness:
         problems = (libvirt.problem, _qemu_img_problem(), self._storage_problem(libvirt.qemu_user))
         why = printable("; ".join(filter(None, problems)), LONGEST_SENTENCE) or None
         notes = [f"this host cannot build guests: {why}"] if why else []
+        switches = [OPEN_VSWITCH] if has_open_vswitch() else []
         providers = []
         for provider in tree.providers:
             if not provider.cannot_build and (old := _too_old(libvirt.version, provider, facts)):
@@ -77,7 +80,7 @@ class Readiness:
             providers=tuple(providers),
             notes=sentences([*notes, *tree.notes]) if notes else tree.notes,
             cannot_build=why,
-            abilities=(*tree.abilities, *libvirt.abilities),
+            abilities=(*tree.abilities, *libvirt.abilities, *switches),
         )
         return tree, [*libvirt.warnings, *libvirt_guests_warnings(self._settings.sysfs)]
 

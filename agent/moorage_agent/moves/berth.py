@@ -6,11 +6,13 @@ from xml.etree.ElementTree import Element, SubElement, fromstring
 
 from moorage_agent.launch.claim_xml import with_claim
 from moorage_agent.launch.elements import remove
+from moorage_agent.launch.interfaces import replug
 from moorage_agent.launch.records import Claim
 from moorage_agent.launch.volumes import disks_by_serial
 from moorage_agent.virt import marks
 from moorage_agent.virt.domain_xml import kibibytes
 from moorage_common.wire.base import Uuid, Wire
+from moorage_common.wire.builds import NetworkSpec
 
 _PROSE = ("title", "description", "metadata")
 _PINS = ("vcpupin", "emulatorpin")
@@ -30,6 +32,8 @@ class Berth(Wire, frozen=True):
     """It has dedicated CPUs, which no guest may float over."""
     sources: dict[str, str] = {}
     """The XML by which it reaches each of another service's network volumes, by serial number."""
+    ports: tuple[NetworkSpec, ...] = ()
+    """Another service's, as they are bound here."""
 
 
 def relocate(domain: Element, directory: Path, images: Path, berth: Berth) -> None:
@@ -44,6 +48,7 @@ def relocate(domain: Element, directory: Path, images: Path, berth: Berth) -> No
         element.text = element.text and there(element.text)
         element.attrib.update({name: there(value) for name, value in element.items()})
     marks.read(domain)["attempt"] = berth.attempt
+    replug(domain, berth.ports)
     for serial, disk in disks_by_serial(domain).items():
         if source := berth.sources.get(serial):
             remove(disk, "./source")

@@ -53,7 +53,8 @@ def receive(task: LocalTask, wanted: ReceiveTask) -> None:
         for source in disk.iterfind("source[@protocol]")
     }
     claim, cpus = attempt.record.claim, site.cpus_by_node()
-    berth = Berth(order.attempt, *folders, claim, cpus, volumes, sources=sources)
+    ports = tuple(each for each in wanted.guest.networks if each.port)
+    berth = Berth(order.attempt, *folders, claim, cpus, volumes, sources=sources, ports=ports)
     task.note(move=MoveProgress(berth=msgspec.json.encode(berth).decode()))
 
 

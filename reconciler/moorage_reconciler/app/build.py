@@ -87,7 +87,9 @@ def _add_hosts(parts: Parts) -> None:
 def _add_heal(parts: Parts) -> Healer:
     ledger = parts.ledger
     journal = Journal(ledger, parts.evidence)
-    healer = Healer(ledger, parts.evidence, lambda: parts.config.heal, Runs(ledger))
+    healer = Healer(
+        ledger, parts.evidence, lambda: parts.config.heal, Runs(ledger), parts.link_services
+    )
     acceptances = Acceptances(ledger, healer.preview)
     parts.routes.append(HealRoutes(healer, journal, acceptances))
     parts.workers.append(UuidNormalizer(ledger).work)
@@ -156,4 +158,5 @@ def _dispatcher(parts: Parts, authenticator: Authenticator) -> Dispatcher:
         _placement(parts, authenticator),
         V1Api(parts.routes, authenticator, parts.ledger),
         Monitoring(parts.ledger, authenticator, parts.metrics),
+        parts.nova_events,
     )

@@ -20,7 +20,7 @@ from moorage_reconciler.api.v1.moves import MoveRoutes
 from moorage_reconciler.api.v1.owners import OwnerRoutes
 from moorage_reconciler.api.v1.sync import BuildRoutes
 from moorage_reconciler.app.parts import Job, Parts
-from moorage_reconciler.app.sources import open_sources
+from moorage_reconciler.app.sources import add_sources
 from moorage_reconciler.instances.adoption import AdoptionService
 from moorage_reconciler.instances.builds import BuildService
 from moorage_reconciler.instances.catalogue import Catalogue
@@ -28,7 +28,6 @@ from moorage_reconciler.instances.evacuation.evacuator import Evacuator
 from moorage_reconciler.instances.evacuation.service import EvacuationService
 from moorage_reconciler.instances.groups.service import GroupService
 from moorage_reconciler.instances.instances import InstanceService
-from moorage_reconciler.instances.linker import Linker
 from moorage_reconciler.instances.moves.mover import Mover
 from moorage_reconciler.instances.moves.service import MoveService
 from moorage_reconciler.instances.quotas import QuotaService
@@ -48,8 +47,7 @@ def add_launch(parts: Parts) -> None:
     tracker = Tracker(ledger, parts.evidence, lambda: parts.config.launch)
     scheduler = Scheduler(tracker)
     builds = BuildService(tracker, parts.stopping)
-    sources = open_sources(parts)
-    linker = Linker(tracker, sources.services)
+    sources = add_sources(parts, tracker)
     instances = InstanceService(tracker, sources)
     mover = Mover(tracker, scheduler)
     wishes = WishService(tracker, mover, sources)
@@ -67,7 +65,6 @@ def add_launch(parts: Parts) -> None:
     parts.workers += [
         scheduler.work,
         mover.work,
-        linker.work,
         tracker.work,
         tracker.keep_time,
         Announcer(tracker).work,

@@ -23,6 +23,7 @@ from moorage_common.systemd import notify, notify_reloading, watchdog_seconds
 from moorage_reconciler.app import http, listening
 from moorage_reconciler.app.config import ServerConfig, ServerOptions
 from moorage_reconciler.app.leadership import Leadership
+from moorage_reconciler.app.sources import check_sources
 from moorage_reconciler.store.location import DATABASE_FILE, Location, note_url
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def serve(options: ServerOptions, beside: WhileServing | None = None) -> None:
     """Serve until SIGTERM or SIGINT, or until `beside` returns."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     config = options.read_config()
+    check_sources(config.sources)
     conf = _placement_conf(options, config)
     placements = conf.database if conf else None
     location = Location.parse(placements or config.database, options.state_dir)
@@ -150,6 +152,8 @@ class _Process:
             old, new = self.leadership.config, self.options.read_config()
             if (old.listen, old.database, not old.tls) != (new.listen, new.database, not new.tls):
                 raise ConfigError("listen, database and turning TLS on or off need a restart")
+            if old.sources != new.sources:
+                raise ConfigError("a change to [sources] needs a restart")
             if self.context and new.tls:
                 listening.renew_certificate(self.context, new.tls)
             self.leadership.reconfigure(new)

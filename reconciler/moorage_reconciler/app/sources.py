@@ -1,35 +1,56 @@
-"""Wiring for the services that launches take their images, networks and volumes from."""
+"""Wiring for the services that launches take their images, networks and volumes from.
+
+Their modules are imported only if one is named: the SDK takes half a second to load.
+"""
 
 import asyncio
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from functools import partial
 
+from moorage_reconciler.access.auth import TokenAuth
+from moorage_reconciler.api.nova_events import NovaEvents
 from moorage_reconciler.app.parts import Parts
+from moorage_reconciler.instances.linker import Linker
 from moorage_reconciler.instances.sources import Sources, from_catalogue
+from moorage_reconciler.instances.tracker import Tracker
+from moorage_reconciler.openstack.config import SourcesConfig
+
+
+def check_sources(config: SourcesConfig) -> None:
+    """At the start, so that a standby does not find out when it has to take over."""
+    if config.cloud:
+        from moorage_reconciler.openstack.sources.opening import open_cloud
+
+        open_cloud(config.cloud).session.close()
+
+
+def add_sources(parts: Parts, tracker: Tracker) -> Sources:
+    config, sources = parts.config.sources, open_sources(parts)
+    linker = Linker(tracker, sources.services)
+    parts.link_services.update(sources.services)
+    parts.workers.append(linker.work)
+    if config.cloud and config.networks == "neutron":
+        from moorage_reconciler.openstack.sources.opening import authenticator_for_events
+
+        authenticator = authenticator_for_events(config.cloud, TokenAuth(parts.ledger))
+        parts.nova_events = NovaEvents(linker, authenticator)
+        parts.workers += [linker.watch_plugs, partial(_at_the_end, authenticator.aclose)]
+    return sources
 
 
 def open_sources(parts: Parts) -> Sources:
     config, sources = parts.config.sources, from_catalogue(parts.ledger)
     if config.cloud is None:
         return sources
-    # The SDK takes half a second to load, and most sites do without it.
-    from moorage_reconciler.openstack.clients.clouds import find_cloud
-    from moorage_reconciler.openstack.clients.session import Session
-    from moorage_reconciler.openstack.sources.cinder import Cinder
-    from moorage_reconciler.openstack.sources.cloud import Cloud
-    from moorage_reconciler.openstack.sources.glance import Glance
+    from moorage_reconciler.openstack.sources.opening import open_cloud, with_services
 
-    cloud = Cloud(Session(find_cloud(config.cloud)))
+    cloud = open_cloud(config.cloud)
+    parts.workers.append(partial(_at_the_end, cloud.aclose))
+    return with_services(sources, config, cloud)
 
-    async def close_at_the_end() -> None:
-        try:
-            await asyncio.Event().wait()
-        finally:
-            cloud.session.close()
 
-    parts.workers.append(close_at_the_end)
-    if config.images == "glance":
-        sources = replace(sources, images=Glance(cloud))
-    if config.volumes == "cinder":
-        cinder = Cinder(cloud)
-        sources = replace(sources, volumes=cinder, services={**sources.services, "volume": cinder})
-    return sources
+async def _at_the_end(close: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await asyncio.Event().wait()
+    finally:
+        await close()

@@ -1,7 +1,8 @@
 """Running a heal, and undoing one: plan on a snapshot, then check again inside each write."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
 
 import structlog
 from msgspec import UNSET
@@ -21,7 +22,9 @@ from moorage_reconciler.heal.judge.undo import plan_undo, why_no_room
 from moorage_reconciler.heal.metrics import HealMetrics
 from moorage_reconciler.heal.report import after_heal, after_undo, report
 from moorage_reconciler.heal.runs import Runs
+from moorage_reconciler.heal.strays import stray_findings
 from moorage_reconciler.hosts.owners import remember_owners, trim_owners
+from moorage_reconciler.instances.sources import LinkService
 from moorage_reconciler.ledger.bulk import forget
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.groups import check_group
@@ -34,6 +37,7 @@ from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.healing import DOUBTS, HOLDS, Hold
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT
 from moorage_reconciler.model.journal import JOURNAL
+from moorage_reconciler.model.link import LinkKind
 from moorage_reconciler.model.lookup import guest_uuid, host_names, lookup_host
 from moorage_reconciler.model.plan import Plan
 from moorage_reconciler.model.provider import PROVIDERS, Provider
@@ -46,8 +50,14 @@ log = structlog.get_logger()
 
 class Healer:
     def __init__(
-        self, ledger: Ledger, evidence: Evidence, config: Callable[[], HealConfig], runs: Runs
+        self,
+        ledger: Ledger,
+        evidence: Evidence,
+        config: Callable[[], HealConfig],
+        runs: Runs,
+        services: Mapping[LinkKind, LinkService] = MappingProxyType({}),
     ) -> None:
+        self._services = services
         self._ledger = ledger
         self._evidence = evidence
         self._config = config
@@ -130,12 +140,13 @@ class Healer:
                     await self._note_suspects(plan)
                 await forget(ledger, DOUBTS, await ledger.run(ended_doubts(plan)))
                 await trim_owners(ledger)
+            strays = await stray_findings(ledger, self._services, policy)
             plain = request == HealRequest()
             to_apply = "`moorage heal --apply`" if plain else "The same command with --apply"
             return await runs.think(
                 report(
                     run,
-                    findings + await runs.think(host_findings(plan, fleet)),
+                    findings + await runs.think(host_findings(plan, fleet)) + strays,
                     context.provider,
                     applied=request.apply,
                     hosts=len(plan.hosts),

@@ -1,12 +1,13 @@
 """Reading the `[keystone_authtoken]` section of a placement.conf."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from openstack.config.cloud_region import CloudRegion
 from oslo_config import cfg
 
 from moorage_common.errors import ConfigError
-from moorage_reconciler.openstack.clients.clouds import cloud_from
+from moorage_reconciler.openstack.clients.clouds import address_of, cloud_from
 from moorage_reconciler.openstack.conf_options import ConfOptions
 
 SECTION = "keystone_authtoken"
@@ -49,6 +50,11 @@ class AuthToken:
     enforce_token_bind: str
     delay_auth_decision: bool
     www_authenticate_uri: str
+
+
+def by_default(cloud: CloudRegion) -> AuthToken:
+    checks: dict[str, Any] = {each.dest: each.default for each in _CHECKS}
+    return AuthToken(cloud, **checks | {"www_authenticate_uri": address_of(cloud)})
 
 
 def read_authtoken(conf: ConfOptions) -> AuthToken:

@@ -29,7 +29,7 @@ class SourcesConfig(Section, frozen=True):
     cloud: Name | None = None
     """Its account makes the outside steps, and checks the requests of Moorage's own tokens."""
     images: Literal["catalogue", "glance"] = "catalogue"
-    networks: Literal["catalogue"] = "catalogue"
+    networks: Literal["catalogue", "neutron"] = "catalogue"
     volumes: Literal["catalogue", "cinder"] = "catalogue"
 
     def __post_init__(self) -> None:

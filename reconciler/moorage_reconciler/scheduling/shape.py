@@ -128,7 +128,9 @@ def network_suffix(position: int) -> str:
 
 
 def need_suffixes(position: int, network: Network) -> list[str]:
-    return [f"{network_suffix(position)}.{each}" for each in range(len(network.needs))]
+    """Of the groups that its needs have to themselves. A VF's are met by the VF's own NIC."""
+    apart = () if network.kind == "sriov" else network.needs
+    return [f"{network_suffix(position)}.{each}" for each in range(len(apart))]
 
 
 def size_of(totals: Mapping[str, int]) -> Size:
@@ -301,8 +303,9 @@ def _extra_groups(
         if network.kind == "sriov":
             physnet = re.sub(r"[^0-9A-Za-z]+", "_", f"CUSTOM_PHYSNET_{network.source}").upper()
             traits = Condition((frozenset([physnet]),))
-            groups.append(RequestGroup(network_suffix(position), {"SRIOV_NET_VF": 1}, traits))
-        for suffix, need in zip(need_suffixes(position, network), network.needs, strict=True):
+            amounts = sum((Counter(e.resources) for e in network.needs), Counter(SRIOV_NET_VF=1))
+            groups.append(RequestGroup(network_suffix(position), dict(amounts), traits))
+        for suffix, need in zip(need_suffixes(position, network), network.needs, strict=False):
             traits = Condition(tuple(frozenset([each]) for each in need.traits))
             groups.append(RequestGroup(suffix, need.resources, traits))
     return tuple(groups)

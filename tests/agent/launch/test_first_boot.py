@@ -143,12 +143,14 @@ def test_a_small_gpu_needs_no_window_of_its_own(tmp_path):
 
 def test_libvirt_takes_a_vlan_and_an_mtu(libvirtd):
     networks = [
-        NetworkSpec("ovs", "bridge", "br-int", "52:00:00:00:00:01", vlan=42, mtu=9000),
+        NetworkSpec(
+            "ovs", "bridge", "br-int", "52:00:00:00:00:01", vlan=42, mtu=9000, open_vswitch=True
+        ),
         NetworkSpec("vf", "sriov", "data", "52:00:00:00:00:02", vlan=7, mtu=9000),
     ]
     claim = Claim(CPUS, MEMORY, (Hostdev("0000:08:00.1", network=1),))
     with libvirtd.connect() as connection:
-        xml = xml_of(guest(networks=networks), claim, on_open_vswitch=["ovs"])
+        xml = xml_of(guest(networks=networks), claim)
         defined = connection.defineXMLFlags(xml, libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
         ovs, vf = fromstring(defined.XMLDesc()).iterfind("devices/interface")
         defined.undefine()

@@ -273,3 +273,10 @@ async def test_a_port_takes_what_it_needs_and_its_service_hears_from_where(site,
     assert [each.hosts["h2"].providers for each in outside.kept.values()] == [(switch["uuid"],)]
     assert (await site.heal())["findings"] == []
     assert (await site.launched(volumes=[]))["fault"]["code"] == "NO_VALID_HOST"
+
+
+async def test_a_service_that_cannot_be_listed_is_not_taken_for_empty(site, outside):
+    await site.launched()
+    refuse(outside, "held")
+    report = await site.heal()
+    assert (report["standing"], report["findings"][0]["kind"]) == ("incomplete", "unlisted_service")

@@ -60,6 +60,7 @@ def create(
     flavor: str = option("NAME", "Its size.", REQUIRED),
     image: str | None = option("NAME", "What it boots."),
     network: list[str] | None = option("NAME", "Repeatable."),
+    port: list[str] | None = option("NAME", "One that Neutron has already. Repeatable."),
     volume: list[str] | None = option("NAME", "Repeatable."),
     ssh_key: list[Path] | None = option("FILE", "A public key to log in with. Repeatable."),
     key_name: list[str] | None = option("NAME", "Likewise, one of `moorage ssh-key`."),
@@ -76,14 +77,16 @@ def create(
     project: str | None = PROJECT,
 ) -> None:
     """Ask for guests. Exits 1 if one is refused or fails."""
-    if volume and count > 1:
-        raise typer.BadParameter("a volume is attached to one guest", param_hint="--count")
+    if (volume or port) and count > 1:
+        what = "volume" if volume else "port"
+        raise typer.BadParameter(f"a {what} is attached to one guest", param_hint="--count")
     key = idempotency_key or str(uuid.uuid4())
     if not (key.isascii() and key.isprintable() and key == key.strip()):
         raise typer.BadParameter("expected printable ASCII", param_hint="--idempotency-key")
     networks, volumes = tuple(network or ()), tuple(volume or ())
     wanted = replace(
         NewInstance(name, flavor, image, networks, volumes, zone, launcher, group),
+        ports=tuple(port or ()),
         ssh_keys=read_keys(*ssh_key or ()),
         ssh_key_names=tuple(key_name or ()),
         user_data=read_user_data(user_data) if user_data else "",
@@ -321,6 +324,7 @@ def _details(view: InstanceView) -> list[tuple[str, str | None]]:
         ("size", f"{view.vcpus} vCPU, {view.ram_mb} MB, {view.disk_gb} GB"),
         ("image", view.image),
         ("networks", ", ".join(networks)),
+        *(("port", " ".join((each.id, each.mac, *each.addresses))) for each in view.ports),
         *(("address", f"{each.ip} ({each.mac}, by {each.source})") for each in view.addresses),
         ("addresses", view.address_note),
         ("volumes", ", ".join(view.volumes)),

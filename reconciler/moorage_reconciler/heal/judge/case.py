@@ -22,6 +22,7 @@ KINDS = (
     *("orphaned", "missing", "wrong_host", "wrong_size", "wrong_numa_node", "wrong_device"),
     *("leftover", "defined_twice", "shared_device", "vanished_device", "over_capacity"),
     *("silent_host", "incomplete_host", "migrating", "foreign", "unexplained", "uncounted"),
+    *("stray_port", "stray_attachment"),
 )
 
 

@@ -104,7 +104,7 @@ class Service:
 
         Nova drops twins and hidden rows after it has cut a page, and a short page gets no link.
         """
-        key = path.split("/")[1].removeprefix("os-")
+        key = path.split("/")[1].removeprefix("os-").replace("-", "_")
 
         async def read(position: dict[str, list[str]]) -> tuple[list[T], str | None]:
             url = f"{path}?{urlencode({**query, **position}, doseq=True)}".rstrip("?")

@@ -33,14 +33,17 @@ _MOST_TOKENS_TRIED = 4
 class CloudError(MoorageError):
     """A service gave no usable answer. A write that gets this may still have been made."""
 
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
 
 class CloudRefused(CloudError):
     """A service answered 4xx, so the request changed nothing."""
 
     def __init__(self, message: str, status: int, code: str | None = None) -> None:
-        super().__init__(message)
+        super().__init__(message, code)
         self.status = status
-        self.code = code
 
 
 class TokenRefused(CloudError):
@@ -323,7 +326,7 @@ def _failure(service: str, url: str, error: Exception) -> CloudError:
         message = f"{service} answered {_asked(error.response)} with {status}: {detail}"
         if 400 <= status < 500:
             return CloudRefused(message, status, code)
-        return Redirected(message) if status < 400 else CloudError(message)
+        return Redirected(message) if status < 400 else CloudError(message, code)
     cause: BaseException = error
     while cause.__context__:
         cause = cause.__context__

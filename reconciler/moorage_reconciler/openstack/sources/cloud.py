@@ -42,6 +42,9 @@ class Cloud:
     def __init__(self, session: Session) -> None:
         self.session = session
 
+    async def aclose(self) -> None:
+        self.session.close()
+
     async def project_id(self, asker: Asker) -> str:
         """A project is named by Keystone's ID, or with Moorage's own tokens, also by its name."""
         if asker.token:
