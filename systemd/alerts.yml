@@ -4,13 +4,27 @@ groups:
   - name: moorage
     rules:
       - alert: MoorageNoActiveReconciler
-        # A standby answers 503, so exactly the active one is up.
-        expr: absent(up{job="moorage"} == 1)
+        expr: absent(moorage_active == 1)
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: No reconciler is serving.
           runbook: docs/monitoring.md#mooragenoactivereconciler
+      - alert: MoorageReconcilerOutOfService
+        expr: up{job="moorage"} == 0 or moorage_serving == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is down, or cut off."
+          runbook: docs/monitoring.md#mooragereconcileroutofservice
+      - alert: MoorageStandbyLagging
+        expr: >-
+          rate(moorage_standby_lag_seconds_total[5m]) / rate(moorage_standby_reads_total[5m]) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Reads on {{ $labels.instance }} wait over a quarter of a second for commits."
+          runbook: docs/monitoring.md#mooragestandbylagging
       - alert: MoorageCommitsFailing
         expr: increase(moorage_commit_failures_total[10m]) > 0
         labels: {severity: critical}

@@ -39,7 +39,7 @@ def test_the_active_reconciler_is_frozen_past_its_lease_or_killed(
             if fault == signal.SIGKILL:
                 active.kill()
                 active.start()
-            assert active.http.get("/resource_providers").status_code == 503
+            assert not ready(active)
             active, standby = standby, active
         claims.verify(active)
 

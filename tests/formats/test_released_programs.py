@@ -1,19 +1,14 @@
 """Each release's own agent and command line work with this reconciler."""
 
-import io
 import json
 import subprocess
-import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 
+from tests.support.released import RELEASES, python_of
 from tests.support.server import Server, run
 from tests.support.sysfs import PCI, FakeHost
 
-RELEASES = {"0001": "3d61944"}
-PACKAGES = ("common", "agent", "reconciler")
 GPU = "0000:08:00.0"
 NODE = """<node><domain type='test'>
     <name>by-hand</name><memory unit='MiB'>64</memory><os><type>hvm</type></os>
@@ -27,18 +22,12 @@ NODE = """<node><domain type='test'>
 @pytest.fixture(params=RELEASES.values())
 def released(request, tmp_path):
     """Runs one of the release's modules."""
-    command = ["git", "-C", Path(__file__).parents[2], "archive", request.param, *PACKAGES]
-    archive = subprocess.run(command, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs a clone that has the commit {request.param}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path / "release", filter="data")
-    path = ":".join(str(tmp_path / "release" / each) for each in PACKAGES)
+    python = python_of(request.param, tmp_path / "release")
 
     def module(name, *arguments, env):
         done = subprocess.run(
-            [sys.executable, "-m", name, *map(str, arguments)],
-            env=env | {"PYTHONPATH": path, "XDG_STATE_HOME": str(tmp_path / "home")},
+            [*python, "-m", name, *map(str, arguments)],
+            env=env | {"XDG_STATE_HOME": str(tmp_path / "home")},
             capture_output=True,
             text=True,
         )

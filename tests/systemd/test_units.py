@@ -2,6 +2,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -9,6 +10,8 @@ import yaml
 from moorage_agent.config import AgentConfig
 from moorage_common.config import load_config
 from moorage_reconciler.app.config import ServerConfig
+from moorage_reconciler.app.front.address import Address
+from moorage_reconciler.app.front.front import Front
 from moorage_reconciler.app.parts import working
 from moorage_reconciler.openstack.heal.periodic import run_metrics
 from tests.support.ledgers import reconciler
@@ -101,9 +104,11 @@ def test_an_alert_fires_only_when_it_should(tmp_path, alert, values, minute, fir
 async def test_every_alert_reads_real_metrics_and_has_a_runbook_entry():
     async with reconciler() as (parts, http), working(parts.workers):
         exported = re.findall(r"# TYPE (\w+)", (await http.get("/metrics")).text)
-    exported += [f"moorage_{metric.name}" for metric in run_metrics(None, 0.0)]
+    front = Front(Mock(metrics=[]), Address("", 0, ""), trusts_the_network=False)
+    others = [*run_metrics(None, 0.0), *await front.metrics()]
+    exported += [f"moorage_{metric.name}" for metric in others]
     runbook = (ROOT / "docs/monitoring.md").read_text()
     for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]:
         assert f"### {rule['alert']}\n" in runbook
         for name in re.findall(r"moorage_\w+", rule["expr"]):
-            assert name.removesuffix("_bucket") in exported
+            assert {name, name.removesuffix("_bucket").removesuffix("_total")} & set(exported)

@@ -4,10 +4,9 @@ import codecs
 from collections.abc import Mapping
 from typing import Protocol
 
-from moorage_common.wire.base import STANDBY
 from moorage_common.wire.enrolment import SECRET_PREFIX, hash_secret
 from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.model.errors import Unauthenticated, Unavailable
+from moorage_reconciler.model.errors import Unauthenticated
 from moorage_reconciler.model.token import TOKENS, Caller
 
 Headers = Mapping[bytes, bytes]
@@ -72,14 +71,6 @@ class TokenAuth:
             token_id=token.id,
             host_id=token.host_id,
         )
-
-
-class Standby:
-    """A standby has not read the tokens, so it turns every caller away before anything happens."""
-
-    async def authenticate(self, headers: Headers, request: RequestLine = NO_REQUEST) -> Caller:
-        why = "this reconciler is a standby; ask the active one, or list them all in MOORAGE_URL"
-        raise Unavailable(why, code=STANDBY, retry_after=1)
 
 
 class Fresh:

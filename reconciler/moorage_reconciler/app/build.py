@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 from moorage_common.durations import parse_duration
 from moorage_common.local import default_state_dir
 from moorage_common.wire.heal import HealReport
-from moorage_reconciler.access.auth import Authenticator, Standby
+from moorage_reconciler.access.auth import Authenticator
 from moorage_reconciler.access.rate_limits import RateLimited
 from moorage_reconciler.advice.attention import AttentionService
 from moorage_reconciler.advice.loss_watch import loss_metrics, watch_losses
@@ -22,6 +22,7 @@ from moorage_reconciler.api.placement.server import PlacementApi
 from moorage_reconciler.api.v1.cloud import CloudRoutes
 from moorage_reconciler.api.v1.explain import ExplainRoutes, query_from
 from moorage_reconciler.api.v1.find import FindRoutes
+from moorage_reconciler.api.v1.first_boot import FirstBootRoutes
 from moorage_reconciler.api.v1.heal import HealRoutes
 from moorage_reconciler.api.v1.hosts import HostRoutes
 from moorage_reconciler.api.v1.overview import OverviewRoutes
@@ -29,7 +30,7 @@ from moorage_reconciler.api.v1.plans import PlanRoutes
 from moorage_reconciler.api.v1.server import V1Api
 from moorage_reconciler.api.v1.sync import SyncRoutes
 from moorage_reconciler.api.v1.tokens import EnrolmentRoutes, TokenRoutes
-from moorage_reconciler.app.launch import add_launch
+from moorage_reconciler.app.launch import add_launch, catalogue_routes
 from moorage_reconciler.app.parts import Job, Parts
 from moorage_reconciler.heal.acceptances import Acceptances
 from moorage_reconciler.heal.consumer_uuids import UuidNormalizer
@@ -62,16 +63,14 @@ def build(parts: Parts, authenticator: Authenticator) -> Dispatcher:
     add_launch(parts)
     _add_advice(parts, healer)
     _add_cloud(parts)
-    if parts.placement_conf and parts.placement_conf.policy:
-        parts.workers.append(parts.placement_conf.policy.follow)
-    return _dispatcher(
-        parts, RateLimited(authenticator, lambda: parts.config.rate_limits, ledger.clock)
-    )
+    return _dispatcher(parts, authenticator)
 
 
-def build_standby(parts: Parts) -> Dispatcher:
-    """It answers the version and health requests, and 503 to all else."""
-    return _dispatcher(parts, Standby())
+def build_standby(parts: Parts, authenticator: Authenticator) -> Dispatcher:
+    """It is sent only GETs. Those of these routes must need the ledger alone, and no evidence."""
+    ledger = parts.ledger
+    parts.routes += [TokenRoutes(ledger), catalogue_routes(parts), FirstBootRoutes(ledger)]
+    return _dispatcher(parts, authenticator)
 
 
 def _add_hosts(parts: Parts) -> None:
@@ -154,6 +153,7 @@ def _placement(parts: Parts, authenticator: Authenticator) -> ASGIApp:
 
 
 def _dispatcher(parts: Parts, authenticator: Authenticator) -> Dispatcher:
+    authenticator = RateLimited(authenticator, lambda: parts.config.rate_limits, parts.ledger.clock)
     return Dispatcher(
         _placement(parts, authenticator),
         V1Api(parts.routes, authenticator, parts.ledger),

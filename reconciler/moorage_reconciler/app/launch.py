@@ -56,7 +56,7 @@ def add_launch(parts: Parts) -> None:
         ActionRoutes(wishes),
         MoveRoutes(MoveService(tracker, wishes, mover)),
         OwnerRoutes(tracker, AdoptionService(tracker)),
-        CatalogueRoutes(ledger, Catalogue(ledger, parts.config.sources.in_use)),
+        catalogue_routes(parts),
         BuildRoutes(ledger, builds, ImageRelay(ledger, sources.images)),
         ConsoleRoutes(ledger, builds.consoles),
         FirstBootRoutes(ledger),
@@ -88,6 +88,10 @@ def add_launch(parts: Parts) -> None:
     _add_evacuation(parts, tracker, scheduler)
     parts.metrics += [metrics, mover.metrics]
     _add_applying(parts, tracker, mover)
+
+
+def catalogue_routes(parts: Parts) -> CatalogueRoutes:
+    return CatalogueRoutes(parts.ledger, Catalogue(parts.ledger, parts.config.sources.in_use))
 
 
 def _add_applying(parts: Parts, tracker: Tracker, mover: Mover) -> None:

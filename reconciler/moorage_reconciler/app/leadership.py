@@ -11,16 +11,15 @@ import gc
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from moorage_common.local import ADMIN_TOKEN_FILE
 from moorage_common.systemd import notify
 from moorage_reconciler.access.auth import Authenticator, Fresh, NoAuth, TokenAuth
 from moorage_reconciler.access.tokens import ensure_admin_token
-from moorage_reconciler.api.v1.server import refusal
+from moorage_reconciler.api.dispatch import Dispatcher
 from moorage_reconciler.app.build import build, build_standby
 from moorage_reconciler.app.config import ServerConfig, ServerOptions
 from moorage_reconciler.app.parts import Parts, scheduled, working
@@ -28,6 +27,7 @@ from moorage_reconciler.app.warm import keep_warm
 from moorage_reconciler.ledger.clock import steady_clock
 from moorage_reconciler.ledger.follower import Follower
 from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.ledger.metrics import MetricSource
 from moorage_reconciler.model.errors import Conflict, Unavailable
 from moorage_reconciler.openstack.transfer.importing import Importer
 from moorage_reconciler.store.base import StoreError
@@ -45,8 +45,13 @@ _ACTIVE = "active"
 log = structlog.get_logger()
 
 
+class Role(NamedTuple):
+    parts: Parts
+    application: Dispatcher
+
+
 class Leadership:
-    """An ASGI application: the active reconciler during a term, and a standby between them."""
+    """The active reconciler during a term, and a standby between them."""
 
     def __init__(
         self,
@@ -70,26 +75,14 @@ class Leadership:
         if isinstance(database, SharedDatabase):
             self.lease = database.lease
             self.follower = Follower(database, self._clock, self._reader)
-        self._parts = Parts(config, Ledger(database, self._clock), None, placement_conf)
-        self._standby = build_standby(self._parts)
-        self._standby_parts = self._parts
-        self._application: ASGIApp = self._standby
+        ledger = self.follower or Ledger(database, self._clock)
+        self._parts = parts = Parts(config, ledger, None, placement_conf)
+        self.standby = Role(parts, build_standby(parts, self._authenticator(ledger)))
+        self.term: Role | None = None
         self._reschedule: Callable[[], None] = lambda: None
         self._polled_at = time.monotonic()
         self._resigned = asyncio.Event()
         self._in_term = asyncio.Lock()
-
-    @property
-    def is_active(self) -> bool:
-        return self._application is not self._standby
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await self._application(scope, receive, send)
-        except asyncio.CancelledError:  # A stop has run out of patience with this request.
-            stopping = Unavailable("the reconciler is stopping", retry_after=1)
-            with contextlib.suppress(RuntimeError):  # Its answer had begun.
-                await refusal(stopping)(scope, receive, send)
 
     def close(self) -> None:
         """Wait for a commit or a load that is still under way."""
@@ -101,11 +94,16 @@ class Leadership:
         return self._parts.config
 
     @property
+    def metrics(self) -> list[MetricSource]:
+        """Those that the process has in either role."""
+        return self.standby.parts.metrics
+
+    @property
     def last_progress(self) -> float:
         return max(self._polled_at, self._parts.ledger.last_turn)
 
     def reconfigure(self, config: ServerConfig) -> None:
-        self._parts.config = self._standby_parts.config = config
+        self._parts.config = self.standby.parts.config = config
         self._reschedule()
 
     async def run(self) -> None:
@@ -116,6 +114,8 @@ class Leadership:
                     await self.follower.load()
                 warm = functools.partial(keep_warm, self.follower)
                 await stack.enter_async_context(working([self.follower.keep_up, warm]))
+            if self._placement_conf and self._placement_conf.policy:
+                await stack.enter_async_context(working([self._placement_conf.policy.follow]))
             await self._take_turns()
 
     async def resign(self) -> None:
@@ -167,7 +167,8 @@ class Leadership:
                 await Importer(ledger).finish()
             if self.token_file:
                 await ensure_admin_token(ledger, self.token_file)
-            self._application = build(parts, Fresh(ledger, self._authenticator(ledger)))
+            parts.metrics += self.metrics
+            self.term = Role(parts, build(parts, Fresh(ledger, self._authenticator(ledger))))
             if not self.follower:
                 parts.workers.append(functools.partial(keep_warm, ledger))
             self._reschedule = stack.enter_context(scheduled(parts.jobs))
@@ -197,7 +198,7 @@ class Leadership:
         self._parts.stopping.set()
 
     def _stand_down(self) -> None:
-        self._application, self._parts = self._standby, self._standby_parts
+        self.term, self._parts = None, self.standby.parts
         self._reschedule = lambda: None
 
     def _authenticator(self, ledger: Ledger) -> Authenticator:

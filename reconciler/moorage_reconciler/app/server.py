@@ -8,7 +8,7 @@ import ssl
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +22,8 @@ from moorage_common.local import announce
 from moorage_common.systemd import notify, notify_reloading, watchdog_seconds
 from moorage_reconciler.app import http, listening
 from moorage_reconciler.app.config import ServerConfig, ServerOptions
+from moorage_reconciler.app.front.address import own_address
+from moorage_reconciler.app.front.front import Front
 from moorage_reconciler.app.leadership import Leadership
 from moorage_reconciler.app.sources import check_sources
 from moorage_reconciler.store.location import DATABASE_FILE, Location, note_url
@@ -48,6 +50,7 @@ def serve(options: ServerOptions, beside: WhileServing | None = None) -> None:
     context = listening.tls_context(config.tls) if config.tls else None
     with listening.bind(config.listen) as listener:
         _check_exposure(options, config, listener)
+        address = own_address(config.advertise, listener, context)
         _make_state_dir(options.state_dir)
         deadline = threading.Timer(_STOP_SECONDS, _leave)
         with ExitStack() as stack:
@@ -56,7 +59,9 @@ def serve(options: ServerOptions, beside: WhileServing | None = None) -> None:
             if placements or config.database:
                 note_url(options.state_dir, placements)
             leadership = stack.enter_context(closing(Leadership(options, config, database, conf)))
-            uvloop.run(_Process(options, leadership, listener, context, deadline).run(beside))
+            front = Front(leadership, address, trusts_the_network=options.force_noauth)
+            process = _Process(options, leadership, front, listener, context, deadline)
+            uvloop.run(process.run(beside))
 
 
 def _placement_conf(options: ServerOptions, config: ServerConfig) -> "PlacementConf | None":
@@ -99,6 +104,7 @@ def _check_exposure(options: ServerOptions, config: ServerConfig, listener: sock
 class _Process:
     options: ServerOptions
     leadership: Leadership
+    front: Front
     listener: socket.socket
     context: ssl.SSLContext | None
     stop_deadline: threading.Timer
@@ -127,8 +133,12 @@ class _Process:
         config, token_file = self.leadership.config, self.leadership.token_file
         certificate = Path(config.tls.cert) if config.tls else None
         url = listening.local_url(self.listener, "https" if certificate else "http")
+        front = self.front
         with announce(url, token_file, certificate, demo=self.options.demo):
-            async with http.serving(self.leadership, self.listener, self.context):
+            async with (
+                front.relay.running() if self.leadership.lease else nullcontext(),
+                http.serving(front, self.listener, self.context, lambda: front.drain_seconds),
+            ):
                 log.info("listening", url=url, auth=self.options.auth)
                 notify("READY=1")
                 try:
@@ -137,7 +147,7 @@ class _Process:
                     else:
                         await asyncio.Future()
                 finally:
-                    self.leadership.end_waits()
+                    await front.leave()
 
     async def _feed_watchdog(self) -> None:
         """Only while the ledger, or a standby's look at the lease, keeps coming round."""
@@ -154,8 +164,10 @@ class _Process:
                 raise ConfigError("listen, database and turning TLS on or off need a restart")
             if old.sources != new.sources:
                 raise ConfigError("a change to [sources] needs a restart")
+            own_address(new.advertise, self.listener, None)  # Refused before anything changes.
             if self.context and new.tls:
                 listening.renew_certificate(self.context, new.tls)
+            self.front.advertise(own_address(new.advertise, self.listener, self.context))
             self.leadership.reconfigure(new)
         except ConfigError as error:
             log.error("kept the old configuration", cause=str(error))

@@ -23,7 +23,7 @@ def test_a_frozen_reconciler_is_replaced_and_wakes_as_a_standby(tmp_path, databa
     database = ("--database", database_server.new_database())
     with Server(tmp_path / "a", *database) as first, Server(tmp_path / "b", *database) as second:
         host = add_provider(first.http, "h1", PGPU=1)
-        assert (probed(first), probed(second)) == ({200, 405}, {503})
+        assert (probed(first), probed(second)) == ({200, 405}, {200, 405, 503})
         assert second.http.get("/healthz").status_code == 200
         both = {"MOORAGE_URL": f"{second.url},{first.url}", "MOORAGE_TOKEN": "admin"}
         assert run("moorage", "token", "create", "ci", "--project", "web", env=both).returncode == 0
@@ -35,9 +35,12 @@ def test_a_frozen_reconciler_is_replaced_and_wakes_as_a_standby(tmp_path, databa
             assert granted.status_code == 204
         finally:
             first.process.send_signal(signal.SIGCONT)
-        assert probed(first) == {503}
-        assert first.http.get(f"/resource_providers/{host}/usages").status_code == 503
-        assert claim(first.http, host, PGPU=1)[1].status_code == 503
+        usage = first.http.get(f"/resource_providers/{host}/usages")
+        assert usage.status_code == 503 or usage.json()["usages"] == {"PGPU": 1}
+        assert claim(first.http, host, PGPU=1)[1].status_code in (409, 503)
+        assert not ready(first)
+        until(lambda: first.http.get("/servingz").text == "standby\n", "the first to stand by")
+        assert claim(first.http, host, PGPU=1)[1].status_code == 409
 
         second.kill()
         until(lambda: ready(first), "the first to take over again")
