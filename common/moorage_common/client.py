@@ -10,6 +10,7 @@ import msgspec
 
 from moorage_common.errors import ApiError, ConfigError, MoorageError, Unreachable
 from moorage_common.local import find_endpoint
+from moorage_common.printing import printable
 from moorage_common.trust import CA_FILE, checked_url, tls_context
 from moorage_common.wire.base import STANDBY, ErrorBody
 
@@ -17,6 +18,7 @@ T = TypeVar("T")
 Params = Mapping[str, str | int | float | bool | None]
 
 CONNECT_SECONDS = 5.0
+_LONGEST_QUOTE = 300
 _KEEPALIVE_SECONDS = 100.0  # Above an agent's default interval, below the server's patience.
 
 
@@ -127,6 +129,8 @@ class Client:
             body = msgspec.json.decode(response.content, type=ErrorBody)
         except msgspec.DecodeError:
             status = f"{response.status_code} {response.reason_phrase}"
+            if response.headers.get("Content-Type", "").startswith("text/plain"):
+                status += f": {printable(response.text.strip()[:_LONGEST_QUOTE])}"
             body = ErrorBody("UNEXPECTED_ANSWER", f"{self.url} answered {status}")
         delay = response.headers.get("Retry-After", "")
         return ApiError(response.status_code, body, float(delay) if delay.isdecimal() else None)

@@ -104,6 +104,35 @@ def test_the_running_agent_follows_a_rotation(machine, user):
     assert "not valid" in machine.sh(f"MOORAGE_TOKEN={before} moorage hosts 2>&1", check=False)
 
 
+def test_the_doctor_checks_both_services_as_they_are_installed(machine):
+    def found():
+        checks = json.loads(machine.sh("moorage doctor --json", check=False))["checks"]
+        return {(each["role"], each["name"]): each for each in checks}
+
+    reports(machine)
+    checks = found()
+    assert [each for each in checks.values() if each["status"] == "failed"] == []
+    well = [("reconciler", each) for each in ("service", "TLS", "database", "certificate", "hosts")]
+    well += [("host", each) for each in ("service", "libvirt", "state", "credential")]
+    assert [checks[each] for each in well if checks[each]["status"] != "ok"] == []
+    assert "as admin" not in checks["host", "credential"]["detail"]
+
+    machine.sh("""
+        cp /etc/moorage/agent.toml /root/agent.toml
+        printf '[launch]\\nenabled = true\\n' >> /etc/moorage/agent.toml
+        systemctl stop moorage
+    """)
+    try:
+        checks = found()
+    finally:
+        machine.sh("cp /root/agent.toml /etc/moorage/agent.toml; systemctl start moorage")
+    assert "install agent --launch" in checks["host", "building"]["fix"]
+    assert "enable --now moorage;" in checks["reconciler", "service"]["fix"]
+    assert checks["host", "reconciler"]["status"] == "failed"
+    assert machine.sh("find /var/lib/moorage/ /var/lib/moorage-agent/ -user root") == ""
+    reports(machine)
+
+
 def test_the_drop_in_lets_the_agent_build_and_delete_a_guest(machine):
     checksum = hashlib.sha256(boot_image()).hexdigest()
     machine.sh(f"""
@@ -116,6 +145,7 @@ def test_the_drop_in_lets_the_agent_build_and_delete_a_guest(machine):
     """)
     log = "journalctl -o cat -u moorage-agent"
     until(lambda: "taking build orders" in machine.sh(log), "the agent to take build orders", 120)
+    assert "it can build" in machine.sh("moorage doctor host", check=False)
     machine.sh("moorage instance create web --project shop --flavor tiny --image hello --wait")
     guests = "/var/lib/libvirt/images/moorage/guests"
     until(lambda: GREETING in machine.sh(f"cat {guests}/*/console.log"), "the guest to boot", 120)
