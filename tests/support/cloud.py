@@ -14,6 +14,7 @@ from tests.support.nova import NEEDS, NovaStandIn
 HOST = {"VCPU": 16, "MEMORY_MB": 65536, "DISK_GB": 1000}
 _MOUNTS = {"keystone": "/identity/v3", "nova": "/compute/v2.1", "placement": "/placement"}
 _MOUNTS |= {"neutron": "/networking/v2.0", "glance": "/image/v2", "cinder": "/volume/v3"}
+_MOUNTS |= {"cinder-versions": "/volume"}
 
 
 class Request(NamedTuple):
@@ -182,9 +183,10 @@ def _handler(cloud):
             )
             cloud.requests.append(request)
             status, answer, *headers = cloud.intercept(request, lambda: cloud.answer(request))
-            content = b"" if answer is None else json.dumps(answer).encode()
+            is_raw = answer is None or isinstance(answer, bytes)
+            content = (answer or b"") if is_raw else json.dumps(answer).encode()
             self.send_response(status)
-            for name, value in dict(*headers, **{"Content-Length": len(content)}).items():
+            for name, value in ({"Content-Length": len(content)} | dict(*headers)).items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(content)

@@ -29,17 +29,17 @@ def printed(console):
     return [int(each, 16) for each in re.findall(r"^([0-9a-f]{4})\n", text, re.MULTILINE)]
 
 
-def written(disk):
+def written(disk, kind="qcow2"):
     """The latest counts on a disk that nothing is writing to, in order."""
     with tempfile.TemporaryDirectory() as folder:
         raw = Path(folder, "raw")
-        qemu_img("dd", "-U", "-f", "qcow2", f"if={disk}", f"of={raw}", "bs=1M", "count=1")
+        qemu_img("dd", "-U", "-f", kind, f"if={disk}", f"of={raw}", "bs=1M", "count=1")
         content = raw.read_bytes()
     counts = (struct.unpack_from("<I", content, 512 * (1 + slot))[0] for slot in range(_SLOTS))
     return sorted(filter(None, counts))
 
 
-def assert_no_write_is_lost(disk, at_least):
-    counts = written(disk)
+def assert_no_write_is_lost(disk, at_least, kind="qcow2"):
+    counts = written(disk, kind)
     assert counts[-1] >= at_least
     assert counts == list(range(max(1, counts[-1] - _SLOTS + 1), counts[-1] + 1))

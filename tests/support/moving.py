@@ -54,19 +54,19 @@ def migrating_libvirtds(storage="local", count=2):
         yield daemons, None if storage == "local" else shared
 
 
-def migrating_agent(libvirtd, env, number, shared=None, migration="", config="", builds=True):
+def migrating_agent(libvirtd, env, number, shared=None, migration="", config="", **more):
     """Not started yet. Each has a CPU of its own if the machine has enough, so that pins differ."""
     cpus = sorted(os.sched_getaffinity(0))
     config = (
         f'layout = "flat"\n{config}\n[cpu]\nshared = "{cpus[number % len(cpus)]}"\n'
         f'[migration]\nuri = "{libvirtd.uri}"\naddress = "127.0.0.1"\n{migration}'
     )
-    return Builder(libvirtd, env, f"hv{number + 1}", config, shared=shared, builds=builds)
+    return Builder(libvirtd, env, f"hv{number + 1}", config, shared=shared, **more)
 
 
 class Pair:
     def __init__(self, directory, storage="local", *, count=2, reconciler=None, **agents):
-        """`reconciler` is its configuration. `migration` and `config` are more of each agent's."""
+        """`reconciler` is its configuration. `migration`, `launch` and `config` are for agents."""
         self._setup = directory, storage, count, reconciler, agents
 
     def __enter__(self):
@@ -83,12 +83,15 @@ class Pair:
             ]
             self.tenant = Tenant(self.server, _PATIENCE)
             self.tenant.add("flavors", name="tiny", vcpus=1, ramMb=32, diskGb=1)
-            self.tenant.add("images", name="counter", **self.images.add(counting_image()))
-            self.tenant.add("images", name="busy", **self.images.add(counting_image(busy=True)))
+            self.add_images()
             for host in self.hosts:
                 self.tenant.wait_until_launching(host.log)
             self._stack = stack.pop_all()
         return self
+
+    def add_images(self):
+        self.tenant.add("images", name="counter", **self.images.add(counting_image()))
+        self.tenant.add("images", name="busy", **self.images.add(counting_image(busy=True)))
 
     def __exit__(self, *error):
         print(self.server.log.read_text())

@@ -138,6 +138,7 @@ filesystem_store_datadir = {directory}/staging
 filesystem_store_datadir = {directory}/tasks
 [image_format]
 require_image_format_match = false
+gpt_safety_checks_nonfatal = mbr
 [keystone_authtoken]
 www_authenticate_uri = {keystone}
 {credentials(keystone, "service")}"""
@@ -150,6 +151,7 @@ transport_url = fake:/
 host = cinder
 state_path = {directory}
 api_paste_config = {directory}/cinder-paste.ini
+resource_query_filters_file = {directory}/resource_filters.json
 enabled_backends = nfs,iscsi,fc
 osapi_max_limit = 3
 service_down_time = 86400

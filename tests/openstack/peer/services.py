@@ -133,6 +133,7 @@ class Services:
         conf, port = self.directory / "cinder.conf", httpx.URL(self.iscsi_url).port
         conf.write_text(configs.cinder_conf(self.directory, self.keystone_url, self.share, port))
         shutil.copy(self.venv / "etc/cinder/api-paste.ini", self.directory / "cinder-paste.ini")
+        shutil.copy(self.venv / "etc/cinder/resource_filters.json", self.directory)
         for directory in (self.share, self.directory / "luns"):
             directory.mkdir(exist_ok=True)
         self._check("cinder-manage", "--config-file", conf, "db", "sync")

@@ -41,6 +41,10 @@ class Cloud(Admin):
     def project_id(self, name):
         return checked(self.keystone.get("/projects", params={"name": name}))["projects"][0]["id"]
 
+    def need_user(self, name):
+        if not checked(self.keystone.get("/projects", params={"name": name}))["projects"]:
+            self.add_user(name, "member")
+
     def add_image(self, name, content, user="tenant", **fields):
         """With no content it stays `queued`."""
         glance = self.glance_as(user)
@@ -50,6 +54,14 @@ class Cloud(Admin):
             headers = {"Content-Type": "application/octet-stream"}
             checked(glance.put(f"/images/{id}/file", content=content, headers=headers))
         return id
+
+    def share_image(self, id, user, status):
+        members, project = f"/images/{id}/members", self.project_id(user)
+        checked(self.glance.post(members, json={"member": project}))
+        checked(self.glance_as(user).put(f"{members}/{project}", json={"status": status}))
+
+    def remove_image(self, id):
+        checked(self.glance.delete(f"/images/{id}"))
 
     def add_volume(self, name, back_end="nfs", user="tenant", content=None, **fields):
         """With content, it is bootable."""
@@ -64,6 +76,14 @@ class Cloud(Admin):
             bootable = {"os-set_bootable": {"bootable": True}}
             checked(cinder.post(f"/volumes/{id}/action", json=bootable))
         return id
+
+    def set_image_metadata(self, id, **properties):
+        action = {"os-set_image_metadata": {"metadata": properties}}
+        checked(self.cinder.post(f"/volumes/{id}/action", json=action))
+
+    def reserve_volume(self, id, instance):
+        attachment = {"volume_uuid": id, "instance_uuid": instance}
+        checked(self.cinder.post("/attachments", json={"attachment": attachment}))
 
     def volume(self, id):
         return checked(self.cinder.get(f"/volumes/{id}"))["volume"]

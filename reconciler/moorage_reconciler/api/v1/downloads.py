@@ -1,14 +1,20 @@
 """An answer that is a file of any size."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
+import structlog
 from starlette.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
+from moorage_common.errors import MoorageError
 from moorage_reconciler.instances.sources import Content
 
 MEDIA_TYPE = "application/octet-stream"
+UNREAD_SECONDS = 120.0
+
+log = structlog.get_logger()
 
 
 class Download(StreamingResponse):
@@ -25,8 +31,15 @@ class Download(StreamingResponse):
         return cls(await stack.enter_async_context(opening), stack)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_in_time(message: Message) -> None:
+            async with asyncio.timeout(UNREAD_SECONDS):
+                await send(message)
+
         async with self._stack:
-            await super().__call__(scope, receive, send)
+            try:
+                await super().__call__(scope, receive, send_in_time)
+            except (MoorageError, TimeoutError) as error:
+                log.warning("a download broke off", cause=str(error) or "the host reads no more")
 
 
 async def _chunks(content: Content) -> AsyncIterator[bytes]:

@@ -9,7 +9,6 @@ import json
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import urlencode
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -95,8 +94,7 @@ class Cinder:
         project = await self._cloud.project_id(asker)
         with at_request("Cinder"):
             api = await self._api()
-            await _pools(api)
-            id = as_uuid(ref)
+            pools, id = await _pools(api), as_uuid(ref)
             volume = await _volume(api, id) if id else None
             if volume is None or volume.project != project:
                 volume = await _named(api, project, ref)
@@ -104,7 +102,7 @@ class Cinder:
                 raise Invalid(f"there is no volume {ref!r}")
             try:
                 _check_attachable(volume)
-                protocol = await _protocol(api, volume)
+                protocol = _protocol(pools, volume)
                 needs = _boot_needs(volume)
             except Unusable as error:
                 raise Invalid(f"volume {ref!r} {error}") from None
@@ -228,10 +226,9 @@ async def _existing(api: Service, link: Link) -> _Volume:
     raise StepFailed("it no longer exists", refused=True)
 
 
-async def _pools(api: Service, **query: str) -> list[_Pool]:
+async def _pools(api: Service) -> list[_Pool]:
     """Only an administrator may ask. Any other account would find nothing, and no error."""
-    path = f"/scheduler-stats/get_pools?{urlencode({'detail': bool(query), **query})}"
-    return await api.get(path, "pools", list[_Pool])
+    return await api.get("/scheduler-stats/get_pools?detail=true", "pools", list[_Pool])
 
 
 async def _named(api: Service, project: str, typed: str) -> _Volume:
@@ -256,11 +253,12 @@ def _check_attachable(volume: _Volume) -> None:
         raise Unusable("is encrypted, and Moorage has no key for it")
 
 
-async def _protocol(api: Service, volume: _Volume) -> str:
+def _protocol(pools: Sequence[_Pool], volume: _Volume) -> str:
     """A volume does not say it, and a tenant does not even see its pool."""
-    pools = await _pools(api, name=(name := volume.pool or ""))
-    if (pool := next((each for each in pools if each.name == name), None)) is None:
-        raise CloudError(f"Cinder's scheduler does not list {name}, the pool of volume {volume.id}")
+    if (pool := next((each for each in pools if each.name == volume.pool), None)) is None:
+        raise CloudError(
+            f"Cinder's scheduler does not list {volume.pool}, the pool of volume {volume.id}"
+        )
     said = pool.capabilities.storage_protocol
     kind = said if isinstance(said, str) else "".join(said[:1])
     if kind.lower() not in PROTOCOLS:
