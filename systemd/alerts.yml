@@ -41,26 +41,40 @@ groups:
           summary: One claim in a hundred takes over half a second.
           runbook: docs/monitoring.md#moorageclaimsslow
       - alert: MoorageHostsSilent
-        expr: sum(moorage_hosts{state!="fresh"}) > 0
+        expr: moorage_host_trouble{trouble="silent"}
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} hosts are not reporting."
+          summary: "{{ $labels.host }} is not reporting."
           runbook: docs/monitoring.md#mooragehostssilent
       - alert: MoorageHostConflict
-        expr: moorage_host_conflicts > 0
+        expr: moorage_host_trouble{trouble="conflict"}
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Two machines claim one name or ID.
+          summary: "Two machines claim the name or ID of {{ $labels.host }}."
           runbook: docs/monitoring.md#mooragehostconflict
       - alert: MoorageReshapeBlocked
-        expr: moorage_reshapes_blocked > 0
+        expr: moorage_host_trouble{trouble="blocked"}
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} hosts report a tree that cannot be applied."
+          summary: "{{ $labels.host }} reports a tree that cannot be applied."
           runbook: docs/monitoring.md#mooragereshapeblocked
+      - alert: MoorageHostImpaired
+        expr: moorage_host_trouble{trouble=~"cannot_build|incomplete|vanished"}
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.host }} has the trouble {{ $labels.trouble }}."
+          runbook: docs/monitoring.md#mooragehostimpaired
+      - alert: MoorageManyHostsInTrouble
+        expr: moorage_host_trouble_unnamed > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} more hosts than alerts name have the trouble {{ $labels.trouble }}."
+          runbook: docs/monitoring.md#mooragemanyhostsintrouble
       - alert: MoorageHealStalled
         # The time is 0 after a restart or a failover, until the first run.
         expr: time() - moorage_heal_last_success_timestamp_seconds > 1800

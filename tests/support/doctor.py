@@ -11,17 +11,19 @@ def problems(checks):
     return {(e.name, e.status): f"{e.detail}; {e.fix}" for e in checks if e.status != "ok"}
 
 
-class _Refusing(BaseHTTPRequestHandler):
+class _Active(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send_error(401)
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"active\n")
 
 
 @contextlib.contextmanager
 def serving_tls(certificate):
-    """Gives the URL of a server that, like a reconciler, wants a token."""
+    """Gives the URL of a server that says that it is the active reconciler."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     certificate.configure_cert(context)
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Refusing) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Active) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:

@@ -16,12 +16,12 @@ from moorage_common.doctor.report import failed, ok, warning
 from moorage_common.errors import ApiError, MoorageError
 from moorage_common.local import find_endpoint
 from moorage_common.trust import CA_FILE, tls_context
-from moorage_common.wire.base import STANDBY
 from moorage_common.wire.doctor import DoctorCheck
-from moorage_common.wire.tokens import Identity
 
 RENEW_WITHIN = timedelta(days=30)
 
+_SERVING = ("active", "standby")
+_WAIT_SECONDS = 10.0
 _RENEW = "renew it on the control node, then run `systemctl reload moorage`"
 _FIXES = {
     "certificate has expired": _RENEW,
@@ -37,17 +37,15 @@ def check_reconcilers(url: str | None) -> Generator[DoctorCheck, None, str | Non
     """It sends no token. Returns the URL of one that serves."""
     endpoint = find_endpoint(url, None)
     urls = [each.strip() for each in endpoint.url.strip(", ").split(",")]
-    problems = {each: _problem_with(each) for each in urls}
-    serving = next((each for each in urls if problems[each] is None), None)
-    for each, problem in problems.items():
-        if problem is None:
-            yield ok("reconciler", f"{each} answers")
-        elif serving and isinstance(problem, ApiError) and problem.body.code == STANDBY:
-            yield ok("reconciler", f"{each} stands by")
+    roles = {each: _role_of(each) for each in urls}
+    serving = next((each for each in urls if isinstance(roles[each], str)), None)
+    for each, role in roles.items():
+        if isinstance(role, str):
+            yield ok("reconciler", f"{each} {'is active' if role == 'active' else 'stands by'}")
         else:
-            fix = _fix_for(problem)
-            yield (warning if serving else failed)("reconciler", problem, fix)
-        if urlsplit(each).scheme == "https" and (problem is None or isinstance(problem, ApiError)):
+            detail = role if each in str(role) else f"{each}: {role}"
+            yield (warning if serving else failed)("reconciler", detail, _fix_for(role))
+        if urlsplit(each).scheme == "https" and isinstance(role, str | ApiError):
             yield _served_certificate(each, endpoint.certificate)
     if ca_file := os.environ.get(CA_FILE):
         with contextlib.suppress(OSError, ValueError):  # The client has said so, if it matters.
@@ -56,15 +54,21 @@ def check_reconcilers(url: str | None) -> Generator[DoctorCheck, None, str | Non
     return serving
 
 
-def _problem_with(url: str) -> MoorageError | None:
+def _role_of(url: str) -> str | MoorageError:
+    def ask(path: str) -> str:
+        with Client(url, lambda: None) as client, client.download(path, {}, _WAIT_SECONDS) as got:
+            return next(got.iter_text(), "").strip()
+
     try:
-        with Client(url, lambda: None) as client:
-            client.call("GET", "/v1/whoami", Identity, timeout=2 * CONNECT_SECONDS)
-    except ApiError as error:
-        return None if error.status in (401, 429) else error
+        try:
+            role = ask("/servingz")
+        except ApiError as error:
+            if error.status not in (401, 404):
+                raise
+            role = "active" if ask("/readyz") == "ok" else ""  # An older release.
     except MoorageError as error:
         return error
-    return None
+    return role if role in _SERVING else MoorageError(f"{url} does not answer like Moorage")
 
 
 def _fix_for(problem: MoorageError) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import sqlite3
 from datetime import UTC, datetime, timedelta
 
@@ -21,7 +22,7 @@ from tests.support.mariadb import Mariadb
 from tests.support.postgres import Postgres
 from tests.support.server import Server, run
 from tests.support.sysfs import FakeHost
-from tests.support.waiting import free_port
+from tests.support.waiting import free_port, until
 
 
 def test_a_control_node_is_checked_and_left_as_it_was(tmp_path, monkeypatch):
@@ -118,7 +119,11 @@ def test_only_a_lease_that_is_renewed_counts_as_active(database_server, tmp_path
     assert maintenance.version(location) is None
     with Server(tmp_path, "--database", url) as server:
         [active] = [each for each in check_database(location) if each.name == "active"]
-        assert active.status == "ok"
+        assert (active.status, socket.gethostname() in active.detail) == ("ok", True)
+        with Server(tmp_path / "standby", "--database", url, config="drain = 0") as standby:
+            said = [f"{standby.url} stands by", f"{server.url} is active"]
+            urls = f"{standby.url},{server.url}"
+            until(lambda: [each.detail for each in check_reconcilers(urls)] == said, "their roles")
         server.kill()
     assert "stopped renewing" in problems(check_database(location))["active", "failed"]
 

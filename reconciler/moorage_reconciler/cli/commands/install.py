@@ -26,6 +26,7 @@ _FILES = {
         "reconciler.toml": f"{_CONFIG}/reconciler.toml",
         "heal.env": f"{_CONFIG}/heal.env",
         "alerts.yml": f"{_CONFIG}/alerts.yml",
+        "dashboard.json": f"{_CONFIG}/dashboard.json",
     },
     "agent": {
         "moorage-agent.service": f"{_UNITS}/moorage-agent.service",
