@@ -54,8 +54,8 @@ class LinkedSite(EvacuatingSite):
         assert answer.status_code == 202, answer.text
         return await self.work_until(answer.json()["id"], lambda view: view["status"] != "BUILD")
 
-    async def moved(self, id):
-        (await self.migrate(id)).raise_for_status()
+    async def moved(self, id, **how):
+        (await self.migrate(id, **how)).raise_for_status()
         return await self.work_until(id, lambda view: "action" not in view)
 
     async def deleted(self, id):

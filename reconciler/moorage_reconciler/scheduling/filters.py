@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage_common.wire.builds import RELAYED_IMAGES
+from moorage_common.wire.builds import PORTS, RELAYED_IMAGES
 from moorage_common.wire.first_boot import SEED, TPM, VLAN_AND_MTU
 from moorage_common.wire.volumes import volume_ability
 from moorage_reconciler.model.census import Place
@@ -70,6 +70,7 @@ _LACKS = {
     volume_ability("rbd"): ("a Ceph volume", "add rbd to its launch.volume_protocols"),
     volume_ability("iscsi"): ("an iSCSI volume", "add iscsi to its launch.volume_protocols"),
     volume_ability("share"): ("a volume on a share", "set its launch.shares"),
+    PORTS: ("a port of Neutron", _NEWER_AGENT),
     TPM: ("a TPM", "install swtpm there"),
     SEED: ("SSH keys and user data", _NEWER_AGENT),
     VLAN_AND_MTU: ("a VLAN or an MTU", _NEWER_AGENT),

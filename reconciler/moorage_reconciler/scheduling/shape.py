@@ -215,7 +215,7 @@ def _abilities(request: Request) -> tuple[str, ...]:
         image and image.firmware,
         image and image.tpm and TPM,
         request.has_seed and SEED,
-        any(each.vlan or each.mtu for each in request.networks) and VLAN_AND_MTU,
+        any(e.vlan or e.mtu for e in request.networks if not e.id) and VLAN_AND_MTU,
         any(each.id for each in request.networks) and PORTS,
     )
     return tuple(each for each in needs if each and isinstance(each, str))
