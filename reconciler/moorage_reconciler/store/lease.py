@@ -10,11 +10,13 @@ lock in its session, which the server drops when the process dies.
 """
 
 import contextlib
+import functools
 import socket
 import threading
 import time
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from sqlalchemy import ColumnElement, Connection, Engine, Table, Update, update
 from sqlalchemy.exc import SQLAlchemyError
@@ -132,8 +134,12 @@ class Lease(ABC):
             raise Superseded(_SUPERSEDED)
 
     def check(self, connection: Connection) -> None:
+        self.check_by(functools.partial(self._hold, connection))
+
+    def check_by(self, hold: Callable[[int | None], bool]) -> None:
+        """`hold` is given our epoch, and does as `_hold` does."""
         epoch, sent = self._epoch, _now()
-        self._note(epoch, sent, self._hold(connection, epoch))
+        self._note(epoch, sent, hold(epoch))
 
     def release(self) -> None:
         """For good. A standby can take over at once."""

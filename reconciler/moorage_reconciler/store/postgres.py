@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Engine, create_engine, event, exists, select
 
 from moorage_common.errors import ConfigError
-from moorage_reconciler.store import revisions, schema, sql
+from moorage_reconciler.store import commit_log, revisions, schema, sql
+from moorage_reconciler.store.base import Batch
 from moorage_reconciler.store.lease import TRUSTED_SECONDS, Lease
 from moorage_reconciler.store.line import Line
 from moorage_reconciler.store.postgres_url import PostgresUrl
@@ -30,6 +31,18 @@ _END_STUCK_TRANSACTIONS = f"""
     WHERE relation = 'lease'::regclass AND mode IN ('RowShareLock', 'RowExclusiveLock')
     AND datname = current_database() AND usename = current_user
     AND xact_start < now() - interval '{TRUSTED_SECONDS:g} seconds'
+"""
+_HOLD = "SELECT 1 FROM lease WHERE epoch = %s FOR KEY SHARE"  # Beats leave the key be.
+# The log's line lists the records, so they are sent only once.
+_COMMIT_AT_ONCE = f"""
+    WITH held AS ({_HOLD}),
+    logged AS (INSERT INTO commit_log SELECT %s, %s, %s FROM held RETURNING body),
+    put AS (
+        INSERT INTO records (kind, key, body)
+        SELECT item ->> 0, item ->> 1, item ->> 2
+        FROM logged, json_array_elements(logged.body::json) AS item
+        ON CONFLICT (kind, key) DO UPDATE SET body = excluded.body)
+    SELECT 1 FROM held
 """
 
 
@@ -77,8 +90,7 @@ class _LockedLease(Lease):
         return epoch
 
     def _hold(self, connection: Connection, epoch: int | None) -> bool:
-        holding = "SELECT 1 FROM lease WHERE epoch = %s FOR KEY SHARE"  # Beats leave the key be.
-        return connection.exec_driver_sql(holding, (epoch,)).first() is not None
+        return connection.exec_driver_sql(_HOLD, (epoch,)).first() is not None
 
     def _lock(self, connection: Connection, id: str) -> None:
         # Shared, so that it does not wait for an earlier session of ours that the server still has.
@@ -112,6 +124,21 @@ class PostgresStore(SharedDatabase):
                 revisions.check_usable(connection, shown)
         tables, tail = schema.OWN_DATABASE, Line(self._engine, _by_index_only)
         super().__init__(_LockedLease(self._engine, tables.lease), tail, tables)
+
+    def _commit(self, batch: Batch, entry: commit_log.Entry) -> None:
+        """A batch of claims takes one round trip instead of five."""
+        only_puts = not (batch.appended or batch.trimmed or None in batch.records.values())
+        if not (only_puts and len(entry.rows) == 1 and entry.expired is None):
+            super()._commit(batch, entry)
+            return
+
+        def commit(epoch: int | None) -> bool:
+            found = connection.exec_driver_sql(_COMMIT_AT_ONCE, (epoch, *entry.rows[0]))
+            return found.first() is not None
+
+        with sql.translated(self.shown), self._engine.connect() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            self.lease.check_by(commit)
 
     @contextlib.contextmanager
     def _patiently(self) -> Iterator[Connection]:

@@ -240,3 +240,20 @@ def test_a_transaction_that_never_ends_does_not_keep_the_lease(postgres):
             store.fence()
         store.fence()
         assert store.leads() and list(store.load("host")) == []
+
+
+@pytest.mark.parametrize("encoding", ["UTF8", "SQL_ASCII"])
+def test_a_commit_in_one_statement_stores_what_a_transaction_does(postgres, encoding):
+    """An entry for a log takes a batch the long way."""
+    rng, letters = random.Random(1), ['"', "\\", "\\u0000", "\n", "\x1f", "%s", "é", "🚢", "null"]
+    texts = ["".join(rng.choices(letters, k=rng.randint(0, 4))) for _ in range(60)]
+    batches = [{("host", key): rng.choice(texts) for key in rng.sample(texts, 5)} for _ in texts]
+    stored = []
+    for appended in ([], [LogRow("journal", [], "{}")]):
+        with opened(postgres.new_database(encoding)) as store:
+            start = store.head
+            for changed in batches:
+                store.commit(Batch(changed, appended))
+            stored.append((sorted(store.load("host")), store.commits_after(start)[0]))
+    assert stored[0] == stored[1]
+    assert stored[0][1] == functools.reduce(dict.__or__, batches)
