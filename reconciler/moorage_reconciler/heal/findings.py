@@ -1,6 +1,7 @@
 """Findings, and the brakes on their repairs. Nothing here depends on where the evidence is from."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 
@@ -18,6 +19,7 @@ from moorage_reconciler.model.plan import ConsumerEdit, Plan, PortEdit
 from moorage_reconciler.model.provider import Provider
 
 SMALLEST_RELEASE_CAP = 5
+MOST_FINDINGS = 50_000
 
 
 class Finding(Struct, frozen=True, gc=False):
@@ -129,12 +131,39 @@ def describe_hold(hold: Hold) -> str:
     return f"it is on hold since {hold.who} undid run {hold.run}; see `moorage holds`"
 
 
+class Findings:
+    """Of each sort it holds only so many, and counts the rest, which are left to a later run."""
+
+    def __init__(self) -> None:
+        self.held: list[Finding] = []
+        self._counts: Counter[tuple[str, HealAction, Standing]] = Counter()
+
+    def add(self, finding: Finding) -> None:
+        self._counts[sort := (finding.kind, finding.action, finding.standing)] += 1
+        if self._counts[sort] <= MOST_FINDINGS:
+            self.held.append(finding)
+
+    def releases_left_out(self) -> int:
+        return sum(n for (_, action, _), n in self._left_out() if action == "release")
+
+    def summaries(self) -> list[Finding]:
+        """One for each sort that is not all held, so that the run's standing is true."""
+        then = f"a run takes {MOST_FINDINGS:,} at most; run again, or give --host"
+        return [
+            Finding(kind, f"{n:,} more guests are like this, and {then}", standing=standing)
+            for (kind, _, standing), n in self._left_out()
+        ]
+
+    def _left_out(self) -> list[tuple[tuple[str, HealAction, Standing], int]]:
+        return [(sort, n - MOST_FINDINGS) for sort, n in self._counts.items() if n > MOST_FINDINGS]
+
+
 def cap_releases(
-    findings: Sequence[Finding], cap: int | None, consumers: int
+    findings: Sequence[Finding], cap: int | None, consumers: int, left_out: int = 0
 ) -> tuple[list[Finding], list[str]]:
     """So many orphans at once suggest bad evidence, so keep them all. Also returns how to go on."""
     cap = max(SMALLEST_RELEASE_CAP, consumers // 10) if cap is None else cap
-    releases = sum(finding.action == "release" for finding in findings)
+    releases = left_out + sum(finding.action == "release" for finding in findings)
     if releases <= cap:
         return list(findings), []
     why = f"the run would release {releases}, above the cap of {cap} (see --max-releases)"

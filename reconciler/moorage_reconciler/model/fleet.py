@@ -107,6 +107,9 @@ class Fleet(FleetView):
     def all(self, table: Table[R]) -> Collection[R]:
         return self.records(table).values()
 
+    def count(self, table: Table[Any]) -> int:
+        return len(self._records[table])
+
     def keys_with(self, index: Index[R], value: str) -> Collection[str]:
         return self.postings(index).get(value, ())
 
@@ -117,16 +120,16 @@ class Fleet(FleetView):
         try:
             return self._indexes[index.table][index]
         except KeyError:
-            finish(self._build(index))
+            finish(self.build_index(index))
             return self._indexes[index.table][index]
 
     def build_indexes(self) -> Steps[None]:
         """Ahead of their first use, which would hold up everything else."""
         for table in list(self._records):
             for index in list(table.indexes):
-                yield from self._build(index)
+                yield from self.build_index(index)
 
-    def _build(self, index: Index[R]) -> Steps[None]:
+    def build_index(self, index: Index[R]) -> Steps[None]:
         table, posted = index.table, Posted()
         built = self._indexes.setdefault(table, {})
         if index in built:
@@ -250,6 +253,11 @@ class Snapshot(Fleet):
             return copy.get(key)
         own: dict[str, R | None] | None = self.differences.get(table)
         return own[key] if own and key in own else self.source.get(table, key)
+
+    def count(self, table: Table[Any]) -> int:
+        own, get = self.differences.get(table, {}), self.source.get
+        more = ((record is not None) - (get(table, key) is not None) for key, record in own.items())
+        return self.source.count(table) + sum(more)
 
     def keys_with(self, index: Index[R], value: str) -> Collection[str]:
         keys = self.source.keys_with(index, value)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage_reconciler.heal import findings
 from moorage_reconciler.heal.config import AppliedKinds
 from moorage_reconciler.ledger.plans import save_provider
 from tests.support.agents import domain, host_tree
@@ -197,6 +198,20 @@ async def test_above_the_cap_nothing_is_released_but_other_repairs_go_on(lab):
     assert outline(report) == [("missing", "adopt"), *[("orphaned", "keep")] * 6]
     assert "--max-releases 6" in report["notes"][0]
     assert outline(await lab.heal(maxReleases=6)) == [("orphaned", "release")] * 6
+
+
+async def test_what_a_run_cannot_hold_counts_for_the_cap_and_is_left_to_the_next(lab, monkeypatch):
+    monkeypatch.setattr(findings, "MOST_FINDINGS", 4)
+    for number in range(6):
+        await lab.claim(f"gone{number}", {"h1-numa0": {"VCPU": 1}})
+    await lab.scan(times=2)
+    report = await lab.heal()
+    assert outline(report) == [*[("orphaned", "keep")] * 4, ("orphaned", "none")]
+    assert "--max-releases 6" in report["notes"][0]
+    report = await lab.heal(maxReleases=6)
+    assert sorted(outline(report)) == [("orphaned", "none"), *[("orphaned", "release")] * 4]
+    assert (report["standing"], report["findings"][-1]["reason"][:6]) == ("drift", "2 more")
+    assert outline(await lab.heal()) == [("orphaned", "release")] * 2
 
 
 async def test_other_systems_consumers_are_listed_and_left(lab):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from moorage_reconciler.advice.explain.probe import probe_of
 from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.model.provider import PROVIDERS
+from moorage_reconciler.search import columns, index
 from moorage_reconciler.search.bits import members
 from moorage_reconciler.search.candidates import search
 from moorage_reconciler.search.query import Query, RequestGroup
@@ -118,3 +119,21 @@ def test_the_index_follows_the_fleet_and_a_snapshot_stays_as_it_was(seed):
             query
         )
         assert repr(answer.snapshot) == before
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_snapshot_is_searched_from_its_sources_index(seed, monkeypatch):
+    monkeypatch.setattr(index, "_MOST_NEWCOMERS", 1)
+    monkeypatch.setattr(columns, "_PAGE", 2)
+    rng, answered = random.Random(seed), 0
+    for _ in range(30):
+        views = [fleet_of(random_providers(rng, sharing=0.3))]
+        views.append(views[0].snapshot())
+        for _ in range(8):
+            changed, searched = rng.choice(views), rng.choice(views)
+            changed.apply({PROVIDERS: random_change(rng, changed)})
+            providers = list(searched.all(PROVIDERS))
+            query = random_query(rng, providers)
+            assert found(searched, query) == Counter(expected := all_candidates(providers, query))
+            answered += bool(expected)
+    assert answered > 20

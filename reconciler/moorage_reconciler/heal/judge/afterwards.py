@@ -19,9 +19,11 @@ def narrow_suspects(plan: HealPlan) -> Steps[dict[str, frozenset[str] | None]]:
     A restart forgets when each guest was last seen, which would put every older claim under
     suspicion. So the answer is stored with the host while the evidence for it is still there.
     """
+    if len(plan.unsettled) > _MOST_SUSPECTS:
+        return {}
     context, candidates = plan.context, set(plan.unsettled)
     changed: dict[str, frozenset[str] | None] = {}
-    due = _due(context) if len(candidates) <= _MOST_SUSPECTS else ()
+    due = _due(context)
     for host in context.dark_hosts if due else ():
         if seen := context.evidence.get(host.id):
             candidates.update(seen.domains, seen.unreadable)
@@ -58,7 +60,7 @@ def ended_doubts(plan: HealPlan) -> Steps[list[Doubt]]:
     """A doubt that was raised during the run is not agreed to."""
     fleet, evidence, policy = plan.context.fleet, plan.context.evidence, plan.context.policy
     agreed = {host.root for host in plan.hosts if policy.agreed and "orphaned" in policy.kinds}
-    unsettled, ended = set(plan.unsettled), []
+    unsettled, ended = plan.unsettled, []
     for doubt in fleet.all(DOUBTS):
         is_agreed = doubt.root in agreed and policy.only_guest in (None, doubt.guest)
         # Another libvirt has the very guest that the claim describes.

@@ -6,13 +6,13 @@ from moorage_common.durations import format_duration
 from moorage_common.wire.heal import Standing
 from moorage_reconciler.heal.findings import Finding, with_acceptance
 from moorage_reconciler.heal.judge.case import HealContext, HealPolicy
-from moorage_reconciler.heal.judge.planner import CHEAP_RECORDS_PER_STEP, HealPlan
+from moorage_reconciler.heal.judge.planner import HealPlan
 from moorage_reconciler.heal.judge.sharing import shared_devices
 from moorage_reconciler.model.consumer import CONSUMERS, Consumer
 from moorage_reconciler.model.evidence import HostEvidence
 from moorage_reconciler.model.fleet import Fleet, Steps
 from moorage_reconciler.model.host import Host
-from moorage_reconciler.model.on_host import providers_of
+from moorage_reconciler.model.on_host import consumers_on, providers_of
 from moorage_reconciler.model.provider import Provider
 
 _GUESTS_UNKNOWN = "guests are unknown on this host: "
@@ -44,12 +44,15 @@ def host_findings(plan: HealPlan, fleet: Fleet) -> Steps[list[Finding]]:
         pools.update([host.pool] if host.pool else ())
         yield
     owners = {uuid: host for host in plan.hosts for uuid in host.vanished}
-    for count, claim in enumerate(fleet.all(CONSUMERS) if owners else ()):
+    for claim in consumers_on(fleet, owners).values():
         found += _vanished_devices(claim, owners, context)
-        if count % CHEAP_RECORDS_PER_STEP == 0:
-            yield
-    asked_for = (each for each in found if _is_asked_for(each, context.policy))
-    return [with_acceptance(each, fleet, context.now) for each in asked_for]
+        yield
+    asked_for = []
+    for each in found:
+        if _is_asked_for(each, context.policy):
+            asked_for.append(with_acceptance(each, fleet, context.now))
+        yield
+    return asked_for
 
 
 def _is_asked_for(finding: Finding, policy: HealPolicy) -> bool:

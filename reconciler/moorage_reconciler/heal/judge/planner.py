@@ -1,13 +1,14 @@
 """A heal pass: compare every guest with its claim, then decide which repairs to make."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage_reconciler.heal.findings import (
     Finding,
+    Findings,
     braked,
     cap_releases,
     describe_hold,
@@ -15,14 +16,14 @@ from moorage_reconciler.heal.findings import (
 )
 from moorage_reconciler.heal.judge.case import DarkHost, HealContext, gather
 from moorage_reconciler.heal.judge.guest import judge_guest
-from moorage_reconciler.model.consumer import CONSUMERS
+from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER
 from moorage_reconciler.model.evidence import patience_with
-from moorage_reconciler.model.fleet import Fleet, Steps
+from moorage_reconciler.model.fleet import Fleet, Snapshot, Steps
 from moorage_reconciler.model.healing import HOLDS, LAST_LISTS
 from moorage_reconciler.model.host import HOSTS, Host
 from moorage_reconciler.model.on_host import own_providers, providers_of
 from moorage_reconciler.model.plan import Plan, usage_shifts
-from moorage_reconciler.model.provider import PROVIDERS
+from moorage_reconciler.model.provider import PROVIDERS, Provider
 from moorage_reconciler.usage.domain import UsageMeter
 from moorage_reconciler.usage.shut_off import counts_disks_only
 
@@ -35,7 +36,7 @@ class HealPlan(Struct, frozen=True):
     """Its fleet is as the repairs would leave it."""
     hosts: Sequence[Host]
     consumers: int
-    unsettled: Sequence[str]
+    unsettled: Collection[str]
     """The guests that were not plainly right."""
     findings: list[Finding]
     """About guests. Those with a repair come first, in the order to make them."""
@@ -47,16 +48,17 @@ def plan_heal(context: HealContext, progress: Callable[[int, int], None]) -> Ste
     context = yield from _with_hosts(context)
     hosts = _hosts_in_scope(context)
     suspects, total = yield from _suspects(context, hosts, progress)
-    found: list[Finding] = []
+    judged = Findings()
     for done, uuid in enumerate(suspects, total - len(suspects)):
         if finding := judge_with_brakes(uuid, context):
-            found.append(finding)
+            judged.add(finding)
         progress(done, total)
         yield
-    claims = len(context.fleet.all(CONSUMERS))
-    found, notes = cap_releases(found, context.policy.max_releases, claims)
+    cap, claims = context.policy.max_releases, _snapshot(context).count(CONSUMERS)
+    found, notes = cap_releases(judged.held, cap, claims, judged.releases_left_out())
     findings = yield from _in_turn([each for each in found if each.plan], context)
     findings += (each for each in found if not each.plan)
+    findings += judged.summaries()
     return HealPlan(context, hosts, total, suspects, findings, notes)
 
 
@@ -103,30 +105,44 @@ def _hosts_in_scope(context: HealContext) -> list[Host]:
 
 def _suspects(
     context: HealContext, hosts: Sequence[Host], progress: Callable[[int, int], None]
-) -> Steps[tuple[list[str], int]]:
+) -> Steps[tuple[Collection[str], int]]:
     """The guests in scope that are not plainly right, and how many are in scope."""
     policy = context.policy
     if policy.only_guest:
         return ([policy.only_guest], 1) if hosts or not policy.only_host else ([], 0)
-    claims = context.fleet.all(CONSUMERS)
-    listed: set[str] = set()
+    fleet, evidence = _snapshot(context), context.evidence
+    right, claims = 0, fleet.count(CONSUMERS)
     suspects: dict[str, None] = {}
+    described: dict[str, Collection[str]] = {}
     for host in hosts:
-        if seen := context.evidence.get(host.id):
-            listed.update(seen.domains)
-            suspects.update(dict.fromkeys(_not_plainly_right(host, context)))
-        progress(len(listed) - len(suspects), max(len(claims), len(listed)))
+        if seen := evidence.get(host.id):
+            described[host.id], doubtful = seen.domains, list(_not_plainly_right(host, context))
+            right += len(seen.domains) - len(doubtful)
+            suspects.update(dict.fromkeys(doubtful))
+        progress(right, max(claims, right + len(suspects)))
         yield
-    within = own_providers(context.fleet, hosts[0]) if policy.only_host else None
-    for count, claim in enumerate(claims):
-        if claim.uuid not in listed and (
-            within is None or any(row.provider in within for row in claim.allocations)
-        ):
-            listed.add(claim.uuid)
-            suspects[claim.uuid] = None
-        if count % CHEAP_RECORDS_PER_STEP == 0:
-            yield
-    return list(suspects), len(listed)
+    yield from fleet.source.build_index(CONSUMERS_BY_PROVIDER)
+    for providers in _providers_in_scope(fleet, hosts[0] if policy.only_host else None):
+        here = described.get(context.host_ids.get(next(iter(providers.values())).root, ""), ())
+        held = (uuid for each in providers for uuid in fleet.keys_with(CONSUMERS_BY_PROVIDER, each))
+        for count, uuid in enumerate((each for each in held if each not in here), 1):
+            if not any(uuid in described.get(id, ()) for id in evidence.hosts_listing(uuid)):
+                suspects[uuid] = None
+            if count % CHEAP_RECORDS_PER_STEP == 0:
+                yield
+        yield
+    return suspects, right + len(suspects)
+
+
+def _providers_in_scope(fleet: Fleet, only: Host | None) -> Iterable[Mapping[str, Provider]]:
+    if only:
+        return filter(None, [own_providers(fleet, only)])
+    return (tree.providers for tree in fleet.trees.values())
+
+
+def _snapshot(context: HealContext) -> Snapshot:
+    assert isinstance(context.fleet, Snapshot)
+    return context.fleet
 
 
 def _not_plainly_right(host: Host, context: HealContext) -> Iterable[str]:
@@ -154,22 +170,22 @@ def _not_plainly_right(host: Host, context: HealContext) -> Iterable[str]:
 
 def _in_turn(repairs: list[Finding], context: HealContext) -> Steps[list[Finding]]:
     """Fit each guest into the room that the repairs before it leave, as applying them will."""
-    assert isinstance(context.fleet, Fleet)
     planned: list[Finding] = []
     for first in sorted(repairs, key=lambda each: _ROOM_IS_FREED_FIRST.get(each.action, 2)):
         assert first.consumer is not None
         refit = first.action != "release"
         if finding := judge_with_brakes(first.consumer, context) if refit else first:
             planned.append(finding)
-            _pretend(finding.plan, context.fleet)
+            _pretend(finding.plan, _snapshot(context))
         yield
     return planned
 
 
 def _pretend(plan: Plan, fleet: Fleet) -> None:
     used: dict[str, Counter[str]] = {}
-    providers = fleet.records(PROVIDERS)
-    for (uuid, name), amount in usage_shifts(plan.consumers).items():
+    shifts = usage_shifts(plan.consumers)
+    providers = {uuid: each for uuid, _ in shifts if (each := fleet.get(PROVIDERS, uuid))}
+    for (uuid, name), amount in shifts.items():
         used.setdefault(uuid, Counter(providers[uuid].used))[name] += amount
     fleet.apply(
         {
