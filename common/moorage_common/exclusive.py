@@ -69,6 +69,13 @@ def is_exclusive(resource_class: str) -> bool:
     return resource_class not in ("VCPU", "MEMORY_MB", "DISK_GB")
 
 
+def names_hardware(domain: Domain) -> bool:
+    """Most name no CPU and no device, and so are in nobody's way."""
+    cpus = domain.pinning or domain.emulator_cpus or domain.io_cpus
+    devices = domain.pci_devices or domain.mdevs or domain.shared_functions
+    return bool(cpus or devices or (domain.next_boot and names_hardware(domain.next_boot)))
+
+
 def boots_of(domain: Domain) -> tuple[Domain, ...]:
     return (domain, domain.next_boot) if domain.next_boot else (domain,)
 

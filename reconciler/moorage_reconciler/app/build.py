@@ -57,7 +57,7 @@ def build(parts: Parts, authenticator: Authenticator) -> Dispatcher:
         EnrolmentRoutes(ledger),
         ExplainRoutes(ledger, Explainer(query_from, parts.evidence, ledger.clock)),
     ]
-    parts.metrics.append(functools.partial(ledger_metrics, ledger))
+    parts.metrics.append(ledger_metrics(ledger))
     _add_hosts(parts)
     healer = _add_heal(parts)
     add_launch(parts)
@@ -80,7 +80,7 @@ def _add_hosts(parts: Parts) -> None:
     parts.routes += [SyncRoutes(parts.ledger, sync), HostRoutes(service, reader)]
     parts.routes.append(FindRoutes(parts.ledger, parts.evidence))
     parts.jobs.append(Job("vanished devices", lambda: _SWEEP_SECONDS, service.sweep))
-    parts.metrics.append(functools.partial(host_metrics, parts.ledger, parts.evidence))
+    parts.metrics.append(host_metrics(parts.ledger, parts.evidence))
 
 
 def _add_heal(parts: Parts) -> Healer:

@@ -2,11 +2,10 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Iterable
 
 from moorage_reconciler.hosts.views import freshness_of
 from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.ledger.metrics import Metric
+from moorage_reconciler.ledger.metrics import FleetWide, Metric, MetricSource
 from moorage_reconciler.model.evidence import Evidence
 from moorage_reconciler.model.fleet import Fleet, Steps
 from moorage_reconciler.model.host import CLASHES, HOSTS
@@ -17,8 +16,8 @@ MOST_NAMED = 50
 _TROUBLES = ("silent", "incomplete", "cannot_build", "blocked", "vanished", "conflict")
 
 
-async def host_metrics(ledger: Ledger, evidence: Evidence) -> Iterable[Metric]:
-    return await ledger.run(_gather(ledger.fleet, evidence, ledger.clock()))
+def host_metrics(ledger: Ledger, evidence: Evidence) -> MetricSource:
+    return FleetWide(ledger, lambda fleet: _gather(fleet, evidence, ledger.clock()))
 
 
 def _gather(fleet: Fleet, evidence: Evidence, now: float) -> Steps[list[Metric]]:

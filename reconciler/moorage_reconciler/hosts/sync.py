@@ -1,5 +1,6 @@
 """Answering an agent's report: whether it is new and whole, and whether it needs a write."""
 
+import asyncio
 import functools
 import operator
 from collections import defaultdict
@@ -13,10 +14,10 @@ from moorage_common.wire.sync import Report, ReportSection, SyncRequest, SyncRes
 from moorage_reconciler.hosts import identity
 from moorage_reconciler.hosts.intake import Intake
 from moorage_reconciler.hosts.reshape.check import check_report, trait_notes
-from moorage_reconciler.hosts.sync_order import AgentSession, Arrival, Tickets
+from moorage_reconciler.hosts.sync_order import GONE_MEANWHILE, AgentSession, Arrival, Tickets
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import CONSUMERS
-from moorage_reconciler.model.errors import Throttled
+from moorage_reconciler.model.errors import Stale, Throttled
 from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS, Clash, Host
@@ -26,8 +27,11 @@ from moorage_reconciler.model.unbooked import UNBOOKED
 from moorage_reconciler.usage.withholding import watches
 
 MOST_QUEUED = 256
-"""Reports that wait to be planned. Claims queue behind them, so more are told to come back."""
-_RETURNS_PER_SECOND = 250
+"""Reports that wait to be planned. Beyond that, hosts are told to come back before they upload."""
+_MOST_UPLOADED = 4 * MOST_QUEUED
+_MOST_WRITING = 16
+"""Claims queue behind these."""
+_RETURNS_PER_SECOND = 500
 _SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 2, 45
 
 log = structlog.get_logger()
@@ -41,13 +45,14 @@ class SyncService:
         self._evidence = evidence
         self._witnesses = {} if witnesses is None else witnesses
         self._queued = 0
+        self._writing = asyncio.Semaphore(_MOST_WRITING)
         self._last_return = 0.0
         self._tickets = Tickets()
         self.sessions: defaultdict[str, AgentSession] = defaultdict(AgentSession)
 
     async def sync(self, request: SyncRequest) -> SyncResponse:
         if request.host_id not in self._evidence:
-            self._shed_if_busy()  # Before it scans and uploads for nothing.
+            self._shed_above(MOST_QUEUED if request.report is None else _MOST_UPLOADED)
         answer = SyncResponse("")
         if request.report is not None:
             check_report(request.name, request.report.tree, request.report.domains)
@@ -96,12 +101,15 @@ class SyncService:
         return SyncResponse("", applied=True)
 
     async def _settle(self, arrival: Arrival, session: AgentSession, before: Host | None) -> None:
-        self._shed_if_busy()
-        intake, interloper = Intake(arrival, self._evidence), session.interloper(arrival)
+        self._shed_above(_MOST_UPLOADED)
         basis = _basis(self._ledger.fleet, before) if before else ()
         self._queued += 1
         try:
-            outcome = await self._ledger.write(functools.partial(intake.write_all, interloper))
+            async with self._writing:
+                if session.answer_unless_new(arrival):
+                    raise Stale(GONE_MEANWHILE)
+                intake, interloper = Intake(arrival, self._evidence), session.interloper(arrival)
+                outcome = await self._ledger.write(functools.partial(intake.write_all, interloper))
         finally:
             self._queued -= 1
         if isinstance(outcome, Clash):
@@ -114,9 +122,9 @@ class SyncService:
         if outcome.blocked and outcome.blocked != (before and before.blocked):
             log.warning("reshape blocked", host=outcome.name, cause=outcome.blocked)
 
-    def _shed_if_busy(self) -> None:
+    def _shed_above(self, most: int) -> None:
         """Each host is told a later time, so that the crowd does not come back as one."""
-        if self._queued < MOST_QUEUED:
+        if self._queued < most:
             return
         now = self._ledger.clock()
         wait = max(self._last_return - now + 1 / _RETURNS_PER_SECOND, _SHORTEST_WAIT_SECONDS)

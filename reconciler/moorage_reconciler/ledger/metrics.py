@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.fleet import Fleet, Steps
 from moorage_reconciler.model.provider import PROVIDERS
+
+T = TypeVar("T")
+
+_PROVIDERS_FOR_A_SECOND = 10_000
 
 
 class Metric(NamedTuple):
@@ -48,9 +52,32 @@ def _listed(labels: str | tuple[str, str]) -> list[str]:
     return [labels] if isinstance(labels, str) else list(labels)
 
 
-async def ledger_metrics(ledger: Ledger) -> Iterable[Metric]:
+class FleetWide(Generic[T]):
+    """Figures that take a walk over the fleet. A large fleet's serve several scrapes."""
+
+    def __init__(self, ledger: Ledger, gather: Callable[[Fleet], Steps[T]]) -> None:
+        self._ledger, self._gather = ledger, gather
+        self._kept: tuple[T, float] | None = None
+
+    async def __call__(self) -> T:
+        fleet, now = self._ledger.fleet, self._ledger.clock()
+        if self._kept is None or now >= self._kept[1]:
+            seconds = len(fleet.all(PROVIDERS)) // _PROVIDERS_FOR_A_SECOND
+            self._kept = await self._ledger.run(self._gather(fleet)), now + seconds
+        return self._kept[0]
+
+
+def ledger_metrics(ledger: Ledger) -> MetricSource:
+    by_class = FleetWide(ledger, _by_class)
+
+    async def gather() -> Iterable[Metric]:
+        return _of_ledger(ledger, *await by_class())
+
+    return gather
+
+
+def _of_ledger(ledger: Ledger, capacity: Counter[str], used: Counter[str]) -> list[Metric]:
     fleet = ledger.fleet
-    capacity, used = await ledger.run(_by_class(fleet))
     return [
         Metric("commits", "Transactions committed.", ledger.commits, kind="counter"),
         Metric("commit_failures", "Commits that failed.", ledger.failed_commits, kind="counter"),

@@ -1,5 +1,6 @@
 """Hosts: the provider trees that an agent manages."""
 
+import functools
 import sys
 import uuid
 from collections.abc import Collection, Container, Iterable
@@ -157,6 +158,7 @@ def pool_uuid(name: str) -> str:
     return derived_uuid("pool", name)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def aggregate_uuid(level: str, name: str) -> str:
     """The aggregate that mirrors a rack, zone, power feed or pool."""
     return derived_uuid("aggregate", level, name)

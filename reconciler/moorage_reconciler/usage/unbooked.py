@@ -10,6 +10,7 @@ from moorage_common.exclusive import (
     Occupancy,
     core_widths,
     is_exclusive,
+    names_hardware,
     offered_functions,
     threads_taken,
 )
@@ -126,7 +127,7 @@ class _Count:
             return as_rows(blocked)
         occupancy, charged = Occupancy(), Counter[Pair]()
         occupancy.withheld.update(self._host.withheld)
-        for domain in self._old.domains.values():
+        for domain in filter(names_hardware, self._old.domains.values()):
             occupancy.add_domain(domain)
             charged.update(self._meter.exclusive_to(domain))
         for uuid, each, name in offers:

@@ -154,7 +154,7 @@ async def test_a_crowd_of_first_reports_is_shed(site):
     agents = [SimAgent(f"h{n}", host_tree("flat")) for n in range(MOST_QUEUED + 1000)]
     answers = await asyncio.gather(*(a.sync(service) for a in agents), return_exceptions=True)
     waits = [each.retry_after for each in answers if isinstance(each, Throttled)]
-    assert len(waits) == 1000 and sorted(set(waits)) == [2, 3, 4, 5, 6]
+    assert len(waits) == 1000 and sorted(set(waits)) == [2, 3, 4]
     assert agents[-1].ticket is None, "it was turned away before it scanned"
     assert (await agents[-1].sync(service)).applied
 

@@ -32,10 +32,16 @@ def plan_losses(scratch: ScratchFleet) -> Steps[MovePlan]:
         yield from scratch.take_back()
         drainer.forget_moves()
 
-    for slot in scratch.slots:
-        yield from lose("host", slot.name, [slot])
-    for rack in sorted(racks):
-        yield from lose("rack", rack, racks[rack])
+    # Rack by rack, so that only one rack's guests are in memory at a time.
+    in_no_rack = ((None, [slot]) for slot in scratch.slots if slot.place.rack not in racks)
+    for rack, hosts in (*in_no_rack, *racks.items()):
+        for slot in hosts:
+            yield from lose("host", slot.name, [slot])
+        if rack:
+            yield from lose("rack", rack, hosts)
+        for slot in hosts:
+            slot.guests = None
+    losses.sort(key=lambda each: (each.level, each.name))
     failing = Counter(each.level for each in losses if not each.fits)
     counts = {"host": len(scratch.slots), "rack": len(racks)}
     if failing:

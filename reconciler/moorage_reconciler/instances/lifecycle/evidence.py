@@ -87,6 +87,8 @@ class GuestEvidence:
     def claimed_host(self) -> str | None:
         """In the middle of a migration it has two; the one that runs or has its domain counts."""
         hosts = self.hosts_of(self.claim.allocations if self.claim else ())
+        if len(hosts) == 1:
+            return hosts[0]
         likeliest = (*self.running_on, *self.listing, *hosts)
         return next((each for each in likeliest if each in hosts), None)
 
