@@ -22,7 +22,7 @@ from moorage_common.wire.devices import DeviceQuery
 from moorage_common.wire.find import FindQuery
 from moorage_reconciler.advice.find.search import find
 from moorage_reconciler.hosts.device_list import list_devices
-from moorage_reconciler.ledger import codec
+from moorage_reconciler.ledger import loading
 from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.model.fleet import Fleet, finish
 from moorage_reconciler.model.tables import TABLES
@@ -44,7 +44,7 @@ def load(hosts):
         copy_seeded(Path(scratch), hosts)
         with contextlib.closing(Location.parse(None, Path(scratch)).open()) as store:
             fleet = Fleet(TABLES)
-            fleet.apply(codec.load(store, TABLES))
+            fleet.apply(loading.load(store, TABLES))
     finish(fleet.build_indexes())
     evidence = Evidence()
     for number, host in enumerate(map(SimHost, range(hosts))):

@@ -1,7 +1,7 @@
 """A fleet of simulated agents on one reconciler: `python -m benchmarks.fleet`.
 
 The hosts enrol and their guests are claimed through the API. With `--seeded` the reconciler starts
-on a database that has them already, and that start stands for the restart. All is on loopback.
+on a database that has them already, and the agents return to that start. All is on loopback.
 """
 
 import argparse
@@ -243,6 +243,12 @@ async def measure(server: LargeServer, hosts: int, seeded: bool, scratch: Path) 
             note(await restart_phase(server, agents))
             await settle(server, hosts * GUESTS)
     note(await request_phase(server, agents, scratch))
+    if seeded and hosts >= 10_000:
+        server.wait_for_image()
+        server.kill()
+        started = time.monotonic()
+        server.start()
+        note({"from-image-s": time.monotonic() - started, "from-image-cpu-s": server.cpu_seconds()})
     return figures
 
 

@@ -43,6 +43,9 @@ class LargeServer(Server):
         """Of all its threads, to the nanosecond."""
         return time.clock_gettime((~self.process.pid << 3) | 2)  # As clock_getcpuclockid(3) does.
 
+    def wait_for_image(self) -> None:
+        until(lambda: "wrote the image" in self.log.read_text(), "the image", self.start_seconds, 1)
+
     def peak_rss_mb(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024 / 1e6

@@ -1,7 +1,8 @@
 """A restart of this checkout against one of an earlier commit: `python -m benchmarks.restart`.
 
 Both start on copies of one seeded database, in turns, with their bytecode compiled as an installed
-package has it. A start ends once it has granted a claim.
+package has it. The time runs until a claim is granted, and SIGKILL follows. This checkout is also
+timed without the image that it keeps of the fleet.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
@@ -24,7 +26,9 @@ PACKAGES = ("common", "reconciler")
 MOST = 0.5
 
 
-def restart(server: LargeServer, source: Path) -> tuple[float, float]:
+def restart(
+    server: LargeServer, source: Path, then: Callable[[], object] = bool
+) -> tuple[float, float]:
     """Seconds on the clock, and of CPU."""
     path = os.pathsep.join(str(source / each) for each in PACKAGES)
     cache = {"PYTHONPYCACHEPREFIX": str(server.directory), "PYTHONDONTWRITEBYTECODE": ""}
@@ -34,7 +38,9 @@ def restart(server: LargeServer, source: Path) -> tuple[float, float]:
         with mock.patch.dict(os.environ, PYTHONPATH=path, **cache):
             server.start()
         server.http.put(f"/allocations/{uuid.uuid4()}", json=claim).raise_for_status()
-        return time.monotonic() - started, server.cpu_seconds()
+        took = time.monotonic() - started, server.cpu_seconds()
+        then()
+        return took
     finally:
         server.kill()
 
@@ -48,18 +54,24 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         archive = subprocess.check_output(["git", "archive", options.against, *PACKAGES], cwd=ROOT)
         subprocess.run(["tar", "-xC", scratch], input=archive, check=True)
-        sides = [(LargeServer(Path(scratch, "then")), Path(scratch))]
-        sides += [(LargeServer(Path(scratch, "now")), ROOT)]
-        for server, source in sides:
+        old, new, bare = (LargeServer(Path(scratch, name)) for name in ("old", "new", "bare"))
+        sides = {
+            options.against: (old, Path(scratch)),
+            "now": (new, ROOT),
+            "no image": (bare, ROOT),
+        }
+        for server, source in sides.values():
             copy_seeded(server.state_dir, options.hosts)
-            restart(server, source)  # It compiles.
-        rounds = [[restart(*side) for side in sides] for _ in range(options.rounds)]
-    ratios = []
-    for at, name in enumerate(("on the clock", "of CPU")):
-        then, now = (statistics.median(each[side][at] for each in rounds) for side in (0, 1))
-        ratios.append(statistics.median(new[at] / old[at] for old, new in rounds))
-        print(f"{now:.2f} s {name}, against {then:.2f} s for {options.against}: {ratios[-1]:.2f}")
-    return max(ratios) > MOST
+            restart(server, source, server.wait_for_image if server is new else bool)  # Compiles.
+        rounds = [{name: restart(*sides[name]) for name in sides} for _ in range(options.rounds)]
+    ratios = {}
+    for name in sides:
+        for at, unit in enumerate(("on the clock", "of CPU")):
+            seconds = statistics.median(each[name][at] for each in rounds)
+            ratio = statistics.median(e[name][at] / e[options.against][at] for e in rounds)
+            ratios[name] = max(ratio, ratios.get(name, 0))
+            print(f"{name}: {seconds:.2f} s {unit}, {ratio:.2f} times")
+    return ratios["now"] > MOST
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from moorage_reconciler.app.parts import Parts, scheduled, working
 from moorage_reconciler.app.warm import keep_warm
 from moorage_reconciler.ledger.clock import steady_clock
 from moorage_reconciler.ledger.follower import Follower
+from moorage_reconciler.ledger.image_writer import ImageWriter
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.metrics import MetricSource
 from moorage_reconciler.model.errors import Conflict, Unavailable
@@ -34,6 +35,7 @@ from moorage_reconciler.store.base import StoreError
 from moorage_reconciler.store.lease import Lease
 from moorage_reconciler.store.shared import SharedDatabase
 from moorage_reconciler.store.sql import Database
+from moorage_reconciler.store.sqlite import SqliteStore
 
 if TYPE_CHECKING:
     from moorage_reconciler.app.placement_conf import PlacementConf
@@ -171,6 +173,8 @@ class Leadership:
             self.term = Role(parts, build(parts, Fresh(ledger, self._authenticator(ledger))))
             if not self.follower:
                 parts.workers.append(functools.partial(keep_warm, ledger))
+            if isinstance(self._database, SqliteStore):
+                parts.workers.append(ImageWriter(ledger, self._database, self._committer).work)
             self._reschedule = stack.enter_context(scheduled(parts.jobs))
             await stack.enter_async_context(working(parts.workers))
             stack.callback(parts.stopping.set)
@@ -230,5 +234,5 @@ def _long_lived_objects() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
-        gc.set_threshold(50_000, 20, 50)
+        gc.set_threshold(50_000, 2, 500)  # What is not old is walked in small portions.
         gc.enable()

@@ -41,7 +41,7 @@ def changes_of(fleet: Fleet, stored: Mapping[tuple[str, str], str | None]) -> Ch
         if (provider := providers.get(uuid, before)) is None:
             continue
         if uuid in stamps:
-            [stamp] = codec.decode(codec._Stamp, [stamps[uuid]])
+            [stamp] = codec.decode(codec.Stamp, [stamps[uuid]])
             provider = replace(provider, generation=stamp.generation, updated_at=stamp.updated_at)
         providers[provider.uuid] = replace(
             provider,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from moorage_reconciler.ledger import codec, replay
+from moorage_reconciler.ledger import codec, image, loading, replay
 from moorage_reconciler.ledger.clock import Clock
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.unbooked import note_stored_domains, worth_sharing
@@ -17,6 +17,7 @@ from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.table import Changes, Table
 from moorage_reconciler.model.unbooked import UNBOOKED, Unbooked
 from moorage_reconciler.store.base import Batch, Position, SharedStore, Store, Superseded
+from moorage_reconciler.store.sqlite import SqliteStore
 
 T = TypeVar("T")
 
@@ -59,7 +60,12 @@ class Replica:
             watcher(changes, roots)
 
     def _read_again(self) -> Changes:
-        changes = self._differences(codec.load(self._store, self.fleet.tables))
+        store, tables = self._store, self.fleet.tables
+        changes = self._differences(
+            image.load(store, tables)
+            if isinstance(store, SqliteStore)
+            else loading.load(store, tables)
+        )
         # The stored providers have nothing unbooked, so that count begins again.
         reported = self.fleet.records(UNBOOKED).items()
         return changes | {UNBOOKED: {root: replace(each, rows=()) for root, each in reported}}
@@ -154,7 +160,7 @@ class SharedReplica(Replica):
 
     def _read_snapshot(self) -> tuple[Position, Changes]:
         with self._store.snapshot() as snapshot:
-            loaded = codec.load(snapshot, [*self.fleet.tables, UNBOOKED])  # type: ignore[arg-type]
+            loaded = loading.load(snapshot, [*self.fleet.tables, UNBOOKED])
         providers = loaded[PROVIDERS]
         for row in (row for each in loaded[UNBOOKED].values() for row in each.rows):
             if provider := providers.get(row.provider):

@@ -59,6 +59,7 @@ def locked(path: Path) -> Iterator[None]:
 class SqliteStore(sql.Database):
     def __init__(self, path: Path) -> None:
         self.shown = str(path)
+        self.image_path = path.with_name(f"{path.name}.image")
         with contextlib.ExitStack() as stack, sql.translated(self.shown):
             stack.enter_context(locked(path))
             if not path.exists():
@@ -77,9 +78,14 @@ class SqliteStore(sql.Database):
         self._resources.close()
 
     def load(self, table: str) -> Iterator[str]:
-        # On a connection of its own, which a stop in the meantime does not close under it.
-        with sql.translated(self.shown), self._engine.connect() as connection:
+        with self.reading() as connection:
             yield from records.load(connection, table)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """A connection of its own, which a stop in the meantime does not close under it."""
+        with sql.translated(self.shown), self._engine.connect() as connection:
+            yield connection
 
     def try_to_lead(self) -> bool:
         return True  # The lock was taken on opening, and is held until closing.

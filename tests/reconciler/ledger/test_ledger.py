@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from moorage_reconciler.ledger.claims import OverCapacity, release, write_claims
-from moorage_reconciler.ledger.codec import DamagedLedger, load
 from moorage_reconciler.ledger.ledger import Ledger
+from moorage_reconciler.ledger.loading import DamagedLedger, load
 from moorage_reconciler.ledger.plans import apply_plan, save_provider
 from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER
 from moorage_reconciler.model.errors import Conflict, Invalid, Stale, Unavailable

@@ -10,7 +10,7 @@ from moorage_reconciler.app.config import read_config
 from moorage_reconciler.cli.commands.serve import CONFIG, DATABASE, STATE_DIR
 from moorage_reconciler.cli.declaring import Commands, argument, flag
 from moorage_reconciler.cli.output.text import print_json, say
-from moorage_reconciler.ledger import codec
+from moorage_reconciler.ledger import loading
 from moorage_reconciler.model.tables import TABLES
 from moorage_reconciler.store import maintenance
 from moorage_reconciler.store.location import Location
@@ -90,6 +90,6 @@ def restore(
     """Load a backup into SQLite, PostgreSQL or MariaDB. Stop every reconciler first."""
     location = where.location()
     count = maintenance.restore(
-        location, file, replace=force, verify=lambda store: codec.load(store, TABLES)
+        location, file, replace=force, verify=lambda store: loading.load(store, TABLES)
     )
     say(f"restored {count} records to {location}")

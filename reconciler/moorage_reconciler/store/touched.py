@@ -1,0 +1,105 @@
+"""Which records of an SQLite file have changed since an image was made of them.
+
+Triggers note them, so it does not matter who wrote: a reconciler, a restore or a person. They
+are made with the first image, and are no part of the stored format.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+
+from sqlalchemy import Connection
+
+from moorage_reconciler.store.sqlite import SqliteStore
+
+_TABLES = (
+    "CREATE TABLE image (token TEXT NOT NULL, since INTEGER NOT NULL)",
+    "CREATE TABLE touched (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT NOT NULL)",
+)
+_NOTED = {
+    "INSERT": "VALUES (new.kind, new.key)",
+    "UPDATE": "SELECT new.kind, new.key UNION SELECT old.kind, old.key",
+    "DELETE": "VALUES (old.kind, old.key)",
+}
+_PARTS = """SELECT count(*) FROM sqlite_master
+    WHERE name IN ('image', 'touched', 'touched_INSERT', 'touched_UPDATE', 'touched_DELETE')"""
+_KEYS = "SELECT kind, key FROM touched WHERE number > ? UNION SELECT kind, key FROM recent_changes"
+_BODIES = """
+    SELECT body FROM json_each(?2) AS wanted
+        CROSS JOIN records ON kind = ?1 AND records.key = wanted.value
+        WHERE wanted.value NOT IN (SELECT key FROM recent_changes WHERE kind = ?1)
+    UNION ALL SELECT body FROM recent_changes WHERE body NOT NULL AND number IN (
+        SELECT max(number) FROM recent_changes WHERE kind = ?1 GROUP BY key)"""
+
+
+class TouchedRecords:
+    """`watch` and `vouch_for` write, so they must not run beside a commit."""
+
+    def __init__(self, store: SqliteStore) -> None:
+        self._store = store
+
+    def are_watched(self) -> bool:
+        with self._store.reading() as connection:
+            return _are_watched(connection)
+
+    def watch(self) -> int:
+        """Note changes from now on. Gives the number of the last one that is noted so far."""
+        with self._store.transaction() as connection:
+            if not _are_watched(connection):
+                _begin_to_watch(connection)
+            return _last(connection)
+
+    def vouch_for(self, token: str, since: int) -> None:
+        """The image with this token has every change up to that number."""
+        with self._store.transaction() as connection:
+            connection.exec_driver_sql("DELETE FROM image")
+            connection.exec_driver_sql("INSERT INTO image VALUES (?, ?)", (token, since))
+            # The last row stays, so that its number is not given again.
+            connection.exec_driver_sql("DELETE FROM touched WHERE number < ?", (since,))
+
+    def count_since(self, token: str) -> int | None:
+        """None unless the database vouches for that image."""
+        with self._store.reading() as connection:
+            since = _since(connection, token)
+            return None if since is None else _last(connection) - since
+
+    def keys_since(self, token: str) -> dict[str, set[str]]:
+        """By kind. Only for an image that the database vouches for."""
+        keys: dict[str, set[str]] = {}
+        with self._store.reading() as connection:
+            for kind, key in connection.exec_driver_sql(_KEYS, (_since(connection, token),)):
+                keys.setdefault(kind, set()).add(key)
+        return keys
+
+    def bodies(self, kind: str, keys: Collection[str]) -> Iterator[str]:
+        """Of those that exist. `keys` has all that `keys_since` gave for this kind."""
+        with self._store.reading() as connection:
+            yield from connection.exec_driver_sql(
+                _BODIES, (kind, json.dumps(sorted(keys)))
+            ).scalars()
+
+
+def _are_watched(connection: Connection) -> bool:
+    return bool(connection.exec_driver_sql(_PARTS).scalar() == len(_TABLES) + len(_NOTED))
+
+
+def _begin_to_watch(connection: Connection) -> None:
+    connection.exec_driver_sql("BEGIN")  # The driver would not begin one for DDL.
+    for name, statement in zip(("image", "touched"), _TABLES, strict=True):
+        connection.exec_driver_sql(f"DROP TABLE IF EXISTS {name}")
+        connection.exec_driver_sql(statement)
+    for event, rows in _NOTED.items():
+        connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS touched_{event}")
+        connection.exec_driver_sql(
+            f"CREATE TRIGGER touched_{event} AFTER {event} ON records "
+            f"BEGIN INSERT INTO touched (kind, key) {rows}; END"
+        )
+
+
+def _since(connection: Connection, token: str) -> int | None:
+    if not _are_watched(connection):
+        return None
+    return connection.exec_driver_sql("SELECT since FROM image WHERE token = ?", (token,)).scalar()
+
+
+def _last(connection: Connection) -> int:
+    return connection.exec_driver_sql("SELECT max(number) FROM touched").scalar() or 0
