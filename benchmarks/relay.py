@@ -33,7 +33,7 @@ def download(server, url, count, rate):
         subprocess.Popen([*command, "-H", f"X-Auth-Token: {server.token}", url])
         for _ in range(count)
     ]
-    assert not any([each.wait() for each in hosts])
+    assert {each.wait() for each in hosts} == {0}
 
 
 def summary(waits):
@@ -57,6 +57,7 @@ def measure(server, url, count, rate):
         time.sleep(took)
     with claiming(server, provider) as busy:
         download(server, url, count, rate)
+    print(f"beside claims they get {gb * 1024 / sum(busy):.0f} MB/s in all")
     print(f"claims alone: {summary(quiet)}\nclaims beside them: {summary(busy)}")
     print(f"the median is {statistics.median(busy) / statistics.median(quiet):.2f} times as long")
 

@@ -246,9 +246,9 @@ class CinderCases:
     ):
         volume = storage.add_volume("data", "nfs", "web")
         asker = Asker(storage.project_id("web"), storage.token("web"))
-        with contextlib.closing(session.Session(find_cloud("other"))) as member:
-            with pytest.raises(Unavailable):
-                await Cinder(Cloud(member)).find(asker, volume)
+        member = session.Session(find_cloud("other"))
+        with contextlib.closing(member), pytest.raises(Unavailable):
+            await Cinder(Cloud(member)).find(asker, volume)
 
     async def test_all_that_is_wrong_comes_in_one_answer(self, storage, site):
         twin, (fc, taken) = (

@@ -1,7 +1,8 @@
 """Passing a service's image on to a host that has an order for it, and to no other."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from moorage_common.wire.builds import ReceiveTask, StandByTask
 from moorage_reconciler.instances.sources import Content, ImageSource
@@ -13,11 +14,14 @@ from moorage_reconciler.model.instance import INSTANCES, ORDERS_BY_HOST
 
 MOST_AT_ONCE = 16
 
+_REST_SECONDS = 0.005
+
 
 class ImageRelay:
     def __init__(self, ledger: Ledger, source: ImageSource) -> None:
         self._ledger, self._source = ledger, source
         self._open = 0
+        self._turn, self._commits = asyncio.Lock(), ledger.commits
 
     @contextlib.asynccontextmanager
     async def opened(self, host: str, id: str) -> AsyncIterator[Content]:
@@ -28,9 +32,30 @@ class ImageRelay:
         self._open += 1
         try:
             with contextlib.closing(await self._source.content(image)) as content:
-                yield content
+                yield _Paced(content, self._give_way)
         finally:
             self._open -= 1
+
+    async def _give_way(self) -> None:
+        """While anything is being written, all downloads together get one part at a time."""
+        async with self._turn:
+            if self._ledger.commits != self._commits:
+                self._commits = self._ledger.commits
+                await asyncio.sleep(_REST_SECONDS)
+            await self._ledger.pause()
+
+
+class _Paced:
+    def __init__(self, content: Content, wait: Callable[[], Awaitable[None]]) -> None:
+        self._content, self._wait = content, wait
+        self.size = content.size
+
+    def close(self) -> None:
+        self._content.close()
+
+    async def read(self) -> bytes:
+        await self._wait()
+        return await self._content.read()
 
 
 def _ordered(fleet: FleetView, host: str, id: str) -> Image | None:
