@@ -10,6 +10,7 @@ import typer
 
 from moorage_common.client import segment
 from moorage_common.errors import MoorageError
+from moorage_common.printing import printable
 from moorage_common.wire import applied_plans as wire
 from moorage_common.wire.instances import IDEMPOTENCY_KEY
 from moorage_common.wire.move_plans import MovePlan
@@ -20,7 +21,6 @@ from moorage_reconciler.cli.output.text import (
     moment,
     print_json,
     print_table,
-    printable,
     say,
     warn,
 )

@@ -11,8 +11,9 @@ from typing import TypeVar
 from moorage_common.client import Client
 from moorage_common.console import ANSWER_SECONDS, ConsoleLink, StreamTail
 from moorage_common.errors import ApiError, MoorageError
+from moorage_common.printing import printable
 from moorage_common.wire import console as wire
-from moorage_reconciler.cli.output.text import print_json, printable, warn
+from moorage_reconciler.cli.output.text import print_json, warn
 from moorage_reconciler.cli.terminal import Terminal
 
 T = TypeVar("T")

@@ -49,10 +49,12 @@ def apply(draft: Draft, actions: do.Actions, evidence: GuestEvidence) -> None:
                 _set_status(draft, instance, action)
             case do.AddEvent(), Instance() as instance:
                 _add_event(draft, instance, action)
-            case do.AddToJournal(name, who, why, plan, ids), _:
+            case do.AddToJournal(name, who, why, plan, ids), instance:
                 hosts = {id: host.name for id in ids if (host := draft.get(HOSTS, id))}
                 entry = JournalEntry(draft.now, new_run_id(), name, who, why, plan, hosts)
-                draft.append(JOURNAL, entry)
+                draft.append(
+                    JOURNAL, replace(entry, guest_name=instance.name if instance else None)
+                )
             case _, instance:
                 _change_books(draft, action, instance, evidence)
 

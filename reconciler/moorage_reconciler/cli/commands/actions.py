@@ -10,6 +10,7 @@ import typer
 from msgspec import Struct
 
 from moorage_common.errors import MoorageError
+from moorage_common.printing import printable
 from moorage_common.wire.instances import (
     IDEMPOTENCY_KEY,
     LONGEST_SHUTDOWN_SECONDS,
@@ -29,7 +30,7 @@ from moorage_reconciler.cli.instances import (
     look_again,
     move_in_words,
 )
-from moorage_reconciler.cli.output.text import print_json, printable, say, warn
+from moorage_reconciler.cli.output.text import print_json, say, warn
 from moorage_reconciler.cli.remote import PROJECT, Remote, patiently
 
 _VOLUME = argument("VOLUME", "Its name.")

@@ -7,6 +7,7 @@ from functools import partial
 import typer
 
 from moorage_common.errors import MoorageError
+from moorage_common.printing import printable
 from moorage_common.wire.evacuation import EvacuationRequest, EvacuationView, EvacueeView
 from moorage_reconciler.cli.commands import maintenance  # noqa: F401  It adds its commands too.
 from moorage_reconciler.cli.commands.hosts import HOST, app, host_path
@@ -16,7 +17,6 @@ from moorage_reconciler.cli.output.text import (
     moment,
     print_json,
     print_table,
-    printable,
     say,
     warn,
 )

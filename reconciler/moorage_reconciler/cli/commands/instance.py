@@ -11,7 +11,7 @@ import typer
 from msgspec.structs import replace
 
 from moorage_common.errors import ApiError, MoorageError
-from moorage_common.printing import abridged
+from moorage_common.printing import abridged, printable
 from moorage_common.wire.first_boot import Seed
 from moorage_common.wire.instances import (
     IDEMPOTENCY_KEY,
@@ -33,7 +33,7 @@ from moorage_reconciler.cli.instances import (
     settle,
 )
 from moorage_reconciler.cli.output.ansible import inventory
-from moorage_reconciler.cli.output.text import moment, print_json, print_table, printable, say, warn
+from moorage_reconciler.cli.output.text import moment, print_json, print_table, say, warn
 from moorage_reconciler.cli.remote import PROJECT, Remote, patiently
 
 INSTANCE = argument("INSTANCE", "Its ID or its name.")

@@ -11,8 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from moorage_common.printing import json_text
-from moorage_common.printing import printable as printable
+from moorage_common.printing import json_text, printable
 
 _UNWRAPPED = 10_000
 _BAR_CELLS = 10
