@@ -1,6 +1,6 @@
-"""The time from opening the web page to a drawn heat map, for a fleet and one ten times as large.
+"""How fast the web page is for a fleet and one ten times as large, and what open tabs cost.
 
-    python -m benchmarks.web [--hosts 10000] [--screenshot FILE]
+    python -m benchmarks.web [--hosts 10000] [--seconds 120] [--screenshot FILE]
 
 The reconciler is the real application over HTTP, with 40 hosts to a rack and 20 guests to a host.
 The browser is headless Chromium, with an empty cache each time.
@@ -13,6 +13,8 @@ import gc
 import statistics
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,10 +22,11 @@ from msgspec.structs import replace
 from benchmarks.heal import populate
 from moorage_common.wire.tree import Topology
 from moorage_reconciler.access.auth import NoAuth, TokenAuth
+from moorage_reconciler.advice.watch import Watch
 from moorage_reconciler.app import http, listening
 from moorage_reconciler.app.build import build
 from moorage_reconciler.app.config import ServerConfig
-from moorage_reconciler.app.parts import Parts
+from moorage_reconciler.app.parts import Parts, working
 from moorage_reconciler.ledger.clock import steady_clock
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.host import HOSTS
@@ -32,21 +35,23 @@ from tests.support.browser import CHROMIUM, chromium
 
 HOSTS_PER_RACK = 40
 RUNS = 5
+FIRST_SCREENS = 5
+TOKEN = {"X-Auth-Token": "admin"}
 WORST_GROWTH = 12
 
 # The second frame begins only once the first has been painted.
 PAINTED = "await new Promise((go) => requestAnimationFrame(() => requestAnimationFrame(go)));"
 WATCH = f"""
 window.drawn = new Promise((done) => new MutationObserver(async (_, observer) => {{
-  if (!document.querySelector(".map")) return;
+  if (!document.querySelector("%s")) return;
   observer.disconnect();
   {PAINTED}
   done(performance.now());
 }}).observe(document, {{childList: true, subtree: true}}));
 """
-SWITCH = f"""async (select) => {{
+CHOOSE = f"""async (select, value) => {{
   const started = performance.now();
-  select.value = "MEMORY_MB";
+  select.value = value;
   select.dispatchEvent(new Event("input"));
   {PAINTED}
   return performance.now() - started;
@@ -59,25 +64,49 @@ def into_racks(draft):
         draft.put(HOSTS, replace(host, topology=Topology(f"r{number // HOSTS_PER_RACK}")))
 
 
+def opened(context, url, selector):
+    """The page, and the milliseconds until it had painted something that matches."""
+    page = context.new_page()
+    page.set_default_timeout(300_000)
+    page.add_init_script(WATCH % selector)
+    page.goto(url)
+    return page, page.evaluate("window.drawn")
+
+
 def browse(url, hosts, screenshot):
-    """The median milliseconds to draw, for the reconciler's answer, and to switch the class."""
+    """The median milliseconds, by what was waited for."""
     runs = []
     with chromium() as browser:
         for _ in range(RUNS):
-            with browser.new_context() as context:
-                page = context.new_page()
-                page.add_init_script(WATCH)
-                page.goto(f"{url}/ui#token=admin")
-                drawn = page.evaluate("window.drawn")
+            with browser.new_context(extra_http_headers=TOKEN) as context:
+                page, run = opened(context, f"{url}/ui#/fleet", ".map")
+                run = {"heat map": run, "of that, /v1/overview": page.evaluate(FETCH)}
                 assert page.evaluate("document.querySelectorAll('.map .cell').length") == hosts
-                switched = page.eval_on_selector("select", SWITCH)
-                runs.append((drawn, page.evaluate(FETCH), switched))
-                if screenshot and len(runs) == RUNS:
+                if screenshot and not runs:
                     page.screenshot(path=screenshot)
-    return [statistics.median(each) for each in zip(*runs, strict=True)]
+                selects = page.locator("select")
+                run["another class"] = selects.nth(0).evaluate(CHOOSE, "MEMORY_MB")
+                run["fullest first"] = selects.nth(1).evaluate(CHOOSE, "fullest")
+                page.close()
+            with browser.new_context(extra_http_headers=TOKEN) as context:
+                page, run["first screen"] = opened(context, f"{url}/ui", ".concern")
+                runs.append(run)
+    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 
 
-async def measure(hosts, directory, screenshot):
+def share_of_a_core(url, seconds):
+    """What the event loop spends on a tab of the heat map and several first screens."""
+    loop_clock = time.pthread_getcpuclockid(threading.main_thread().ident)
+    with chromium() as browser, browser.new_context(extra_http_headers=TOKEN) as context:
+        for _ in range(FIRST_SCREENS):
+            opened(context, f"{url}/ui", ".concern")
+        page, _ = opened(context, f"{url}/ui#/fleet", ".map")
+        before = time.clock_gettime(loop_clock)
+        page.wait_for_timeout(1000 * seconds)
+        return (time.clock_gettime(loop_clock) - before) / seconds
+
+
+async def measure(hosts, directory, options):
     with (
         contextlib.closing(SqliteStore(directory / f"{hosts}.db")) as store,
         listening.bind("127.0.0.1:0") as listener,
@@ -89,26 +118,29 @@ async def measure(hosts, directory, screenshot):
             await ledger.write(into_racks)
             gc.freeze()  # As the server does once it has loaded.
             gc.enable()
-            async with http.serving(build(parts, NoAuth(TokenAuth(ledger))), listener, None):
-                url = listening.local_url(listener)
-                drawn, fetched, switched = await asyncio.to_thread(browse, url, hosts, screenshot)
-    print(
-        f"{hosts} hosts: drawn after {drawn:.0f} ms, of which /v1/overview took {fetched:.0f} ms; "
-        f"another resource class in {switched:.0f} ms"
-    )
-    return drawn
+            app, url = build(parts, NoAuth(TokenAuth(ledger))), listening.local_url(listener)
+            # The other workers would spend minutes on adopting the guests.
+            watches = [e for e in parts.workers if isinstance(getattr(e, "__self__", 0), Watch)]
+            async with http.serving(app, listener, None), working(watches):
+                times = await asyncio.to_thread(browse, url, hosts, options.screenshot)
+                print(f"{hosts} hosts:", "; ".join(f"{k} {v:.0f} ms" for k, v in times.items()))
+                if hosts == options.hosts:
+                    share = await asyncio.to_thread(share_of_a_core, url, options.seconds)
+                    print(f"{FIRST_SCREENS + 1} open tabs take {share:.1%} of a core")
+    return times["heat map"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--hosts", type=int, default=10_000)
+    parser.add_argument("--seconds", type=float, default=120, help="for which tabs stay open")
     parser.add_argument("--screenshot", type=Path, metavar="FILE", help="of the larger fleet")
     options = parser.parse_args()
     if CHROMIUM is None:
         sys.exit("this needs Chromium: apt-get install chromium")
     with tempfile.TemporaryDirectory() as directory:
         small, large = (
-            asyncio.run(measure(hosts, Path(directory), options.screenshot))
+            asyncio.run(measure(hosts, Path(directory), options))
             for hosts in (options.hosts // 10, options.hosts)
         )
     print(f"10 times the fleet takes {large / small:.1f} times as long")

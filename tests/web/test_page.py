@@ -1,221 +1,233 @@
-"""The page in headless Chromium, on the demo fleet and a host with a hostile name."""
+"""Looking at the demo fleet in headless Chromium. Nothing here changes it."""
 
-import asyncio
+import re
 
-import httpx
 import pytest
-from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from tests.support.agents import SimAgent, domain, gpu, host_tree
-from tests.support.browser import CHROMIUM, chromium
-from tests.support.demo import running_demo
-
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
-expect.set_options(timeout=60_000)
-
-HOSTILE = "<script>"
-HOSTILE_GUEST = '"><script>alert(1)</script><img src=x onerror=alert(2)>'
-FAILED, TAKEN = "0000:08:00.0", "0000:09:00.0"
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    async def join():
-        cards = [gpu(FAILED), replace(gpu(TAKEN), cannot_build="<i>no IOMMU")]
-        tree = replace(host_tree(rack="<b>z", devices=cards), cannot_build="<i>no KVM")
-        agent = SimAgent(HOSTILE, tree, interval=3600)
-        async with httpx.AsyncClient(
-            base_url=running.url, headers=running.http.headers, trust_env=False, timeout=60
-        ) as http:
-            assert (
-                await agent.start(domain(HOSTILE_GUEST, pci_devices=(TAKEN,))).sync(http)
-            ).applied
-
-    with running_demo(tmp_path_factory.mktemp("demo")) as running:
-        asyncio.run(join())
-        running.http.patch(f"/v1/hosts/{HOSTILE}", json={"disabled": True}).raise_for_status()
-        failed = {"device": FAILED, "reason": "<i>ECC errors"}
-        running.http.post(f"/v1/hosts/{HOSTILE}/withhold", json=failed).raise_for_status()
-        yield running
+from tests.support.odd_demo import (
+    FAILED,
+    ODD_GUEST,
+    ODD_HOST,
+    TAKEN,
+    instance_named,
+    odd_demo,
+    token_for,
+)
 
 
 @pytest.fixture(scope="module")
-def browser(demo):
-    with chromium() as running:
-        yield running
+def server(tmp_path_factory):
+    with odd_demo(tmp_path_factory.mktemp("demo")) as demo:
+        yield demo
 
 
-@pytest.fixture
-def page(browser, demo):
-    """Whatever a test does, the page must only read, from its own server, and raise nothing."""
-    wrong, requests = [], []
-    with browser.new_context() as context:
-        context.set_default_timeout(60_000)
-        page = context.new_page()
-        page.on("pageerror", lambda error: wrong.append(error))
-        page.on("dialog", lambda dialog: wrong.append(dialog.message))
-        page.on("console", lambda said: "Policy" in said.text and wrong.append(said.text))
-        page.on("request", lambda sent: requests.append((sent.method, sent.url)))
-        yield page
-    assert wrong == []
-    for method, url in requests:
-        assert method == "GET" and url.startswith(demo.url) and demo.token not in url
+@pytest.fixture(autouse=True)
+def looking_only_reads(tab):
+    yield
+    assert {method for method, _ in tab.requests} == {"GET"}
 
 
-def open_view(page, demo, view):
-    page.goto(demo.link)
-    page.get_by_role("navigation").get_by_role("link", name=view).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(view)
-    return page.get_by_role("main")
+def card(tab, heading):
+    return tab.main.locator(".concern", has=tab.page.get_by_role("heading", name=heading))
 
 
-def sign_in(page, token):
-    page.get_by_label("token").fill(token)
-    page.keyboard.press("Enter")
+def test_the_printed_link_opens_on_what_needs_an_operator(tab, server):
+    tab.base = server.url
+    tab.page.goto(server.link)
+    tab.shows("Now")
+    assert server.token not in tab.page.url
+    expect(tab.page.get_by_text("Simulated fleet")).to_be_visible()
+    expect(card(tab, "Drift 3")).to_contain_text("cache-1 on sim-a4")
+    expect(card(tab, "Violated groups 1")).to_contain_text("db-1 and db-2 share a host")
+    expect(card(tab, "cannot build")).to_contain_text("<i>no KVM")
+    expect(card(tab, "Losses")).to_contain_text("rack west-1")
+    expect(card(tab, "Disabled hosts")).to_contain_text("a fan is being replaced")
+    expect(tab.main).to_contain_text("Every host reports")
+    expect(tab.main).not_to_contain_text("No drift")
+    tab.check_access()
 
 
-def test_signing_in_leads_to_the_address_that_was_asked_for(page, demo):
-    page.goto(f"{demo.url}/ui#/host?name=sim-a1")
-    sign_in(page, "wrong")
-    expect(page.get_by_role("alert")).to_contain_text("refused")
-    assert "sim-a1" not in page.content()
-    sign_in(page, demo.token)
-    expect(page.get_by_text("Simulated fleet")).to_be_visible()
-    expect(page.get_by_role("heading", level=1)).to_have_text("sim-a1")
-    page.reload()
-    page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Sign in")
-    assert page.evaluate("sessionStorage.length") == 0
+def test_signing_in_leads_to_the_address_that_was_asked_for(tab):
+    def sign_in(token):
+        tab.page.get_by_label("token").fill(token)
+        tab.page.keyboard.press("Enter")
+
+    tab.page.goto(f"{tab.base}/ui/#/host?name=sim-a1")
+    sign_in("wrong")
+    expect(tab.page.get_by_role("alert")).to_contain_text("refused")
+    assert "sim-a1" not in tab.page.content()
+    sign_in(f" {tab.token} ")
+    tab.shows("sim-a1")
+    expect(card(tab, "Violated groups")).to_contain_text("shop / db")
+    tab.press("Sign out")
+    tab.shows("Sign in")
+    assert tab.page.evaluate("sessionStorage.length") == 0
+    tab.page.set_extra_http_headers({"Authorization": f"Bearer {tab.token}"})
+    tab.page.reload()
+    tab.shows("sim-a1")
 
 
-def test_a_token_header_needs_no_signing_in(page, demo):
-    page.set_extra_http_headers({"Authorization": f"Bearer {demo.token}"})
-    page.goto(f"{demo.url}/ui")
-    expect(page.locator(".map .cell")).to_have_count(15)
+def test_one_box_finds_guests_hosts_groups_and_devices(tab, server):
+    guest = instance_named(server, "notebook-1")
+    (address,) = guest["addresses"]
+    tab.open("", "Now")
+    for text, heading in [
+        (" NOTEBOOK ", "notebook-1"),
+        ("sim-b2", "sim-b2"),
+        (guest["id"][:13], "notebook-1"),
+        ("routers", "routers"),
+        (address["mac"].upper(), "notebook-1"),
+        ("0000:88:00.0", "train-2"),
+        ("sim-c3-gpu", "Devices"),
+    ]:
+        tab.search(text)
+        tab.shows(heading)
+    box = tab.page.get_by_role("combobox", name="Search")
+    box.fill("no such thing")
+    expect(tab.page.get_by_text("Nothing matches.")).to_be_visible()
+    box.fill("db-")
+    expect(tab.page.get_by_role("listbox").get_by_role("option")).to_have_count(3)
+    for key in ("ArrowUp", "Enter"):
+        tab.page.keyboard.press(key)
+    tab.shows("db-3")
 
 
-def test_the_heat_map_filters_and_keeps_its_choices_in_the_address(page, demo):
-    open_view(page, demo, "Fleet")
-    assert demo.token not in page.url
-    expect(page.get_by_text("Simulated fleet")).to_be_visible()
-    expect(page.get_by_role("link", name="sim-b4")).to_contain_text("disabled")
-    page.get_by_label("Resource class").select_option("PGPU")
-    page.get_by_label("Filter").fill("WEST-1")
-    page.reload()
-    expect(page.locator(".map .cell b")).to_have_text(["100%", "50%", "0%", "0%"])
-    page.get_by_label("Show").select_option("trouble")
-    expect(page.get_by_text("No host matches.")).to_be_visible()
+def test_a_guests_page_says_where_it_is_and_all_about_it(tab, server):
+    pytest.importorskip("libvirt")
+    guest, main = instance_named(server, "cache-1"), tab.open("guests", "Guests")
+    tab.page.get_by_label("Name", exact=True).fill(" ACHE ")
+    expect(main.get_by_role("row")).to_have_count(2)
+    main.get_by_role("link", name="cache-1").click()
+    tab.shows("cache-1")
+    for words in ("running", "sim-a4", "MEMORY_MB 8,192", guest["addresses"][0]["ip"], "instance."):
+        expect(main).to_contain_text(words)
+    expect(card(tab, "Drift 1")).to_contain_text("16384")
+    main.get_by_text("Console log").click()
+    expect(main.get_by_role("region", name="Console log")).to_contain_text("cache-1 is simulated")
 
 
-def test_the_heat_map_is_one_tab_stop_and_the_keys_reach_a_host(page, demo):
-    main = open_view(page, demo, "Fleet")
+def test_a_member_sees_one_project_with_its_quota_and_never_a_host(tab, server):
+    theirs, answers = instance_named(server, "train-1"), []
+    tab.token = token_for(server)
+    tab.page.on("requestfinished", lambda sent: "/v1/" in sent.url and answers.append(sent))
+    main = tab.open("", "Guests")
+    expect(tab.page.get_by_role("navigation").get_by_role("link")).to_have_text(
+        ["Guests", "Groups"]
+    )
+    expect(main.locator(".totals")).to_contain_text("vCPUs")
+    expect(main).not_to_contain_text(re.compile("train-1|sim-"))
+    tab.search("db-1")
+    tab.shows("db-1")
+    expect(main.get_by_role("button")).to_have_text(["Reboot…", "Stop…"])
+    main.get_by_role("link", name="db", exact=True).click()
+    expect(main.get_by_role("row")).to_have_count(4)
+    tab.open(f"guest?id={theirs['id']}")
+    expect(tab.page.get_by_role("alert")).to_contain_text("there is no guest")
+    tab.open("host?name=sim-a1", "Not for this token")
+    said = [each.response() for each in list(answers)]
+    assert not [each.url for each in said if each.status == 403 or "sim-" in each.text()]
+
+
+def test_the_fleet_marks_drift_and_groups_filters_and_sorts_by_fullness(tab):
+    main, page = tab.open("fleet", "Fleet"), tab.page
+    for host, mark in {"sim-b4": "disabled", "sim-a4": "drift", "sim-a1": "violated group"}.items():
+        expect(main.get_by_role("link", name=host)).to_contain_text(mark)
+    expect(main).to_contain_text("5 need attention")
     page.get_by_label("Show").focus()
     for key in ("Tab", "End", "PageUp", "PageDown", "ArrowDown", "ArrowRight", "ArrowUp"):
         page.keyboard.press(key)
     expect(page.locator(".readout")).to_contain_text("sim-c2: 25%, 16 of 64 VCPU")
     expect(page.locator(".map .cell:not([tabindex='-1'])")).to_have_count(1)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", level=1)).to_have_text("sim-c2")
-    gpu = page.locator(".tree .tree .tree .card", has_text="sim-c2-gpu-0000:08:00.0")
-    expect(gpu.get_by_role("meter")).to_have_attribute("aria-valuenow", "100")
-    expect(main).to_contain_text("HW_NIC_SRIOV")
-    expect(page.get_by_role("row", name="notebook-1")).to_contain_text("SRIOV_NET_VF 1")
+    page.get_by_label("Resource class").select_option("MEMORY_MB")
+    page.get_by_label("Order").select_option("fullest")
+    page.get_by_label("Filter").fill(" EAST 1")
+    expect(main).to_contain_text("5 hosts shown")
+    page.reload()
+    expect(main.locator("td .host")).to_have_text([f"sim-a{n}" for n in (3, 1, 2, 5, 4)])
 
 
-def test_the_keys_reach_the_last_of_ten_thousand_hosts_without_racks(page, demo):
-    hosts = [{"name": f"h{n}", "usage": {"VCPU": [n % 64, 64]}} for n in range(10_000)]
-    overview = {"hosts": hosts, "consumers": 0, "simulated": False}
-    page.route("**/v1/overview", lambda route: route.fulfill(json=overview))
-    page.goto(demo.link)
-    page.locator("select").last.focus()
-    for key in ("Tab", "End", "ArrowLeft"):
-        page.keyboard.press(key)
-    expect(page.locator(".readout")).to_have_text("h9998: 21%, 14 of 64 VCPU")
-    expect(page.locator(".cell:focus")).to_be_in_viewport()
-    page.locator("input").fill("h123")
-    expect(page.locator(".map .cell .name").first).to_have_text("h123")
+def test_the_devices_view_has_every_gpu_and_its_holder(tab):
+    main = tab.open("devices", "Devices")
+    expect(main.get_by_role("row")).to_have_count(11)
+    expect(main.get_by_role("row", name="notebook-1")).to_contain_text("sim-c2")
+    expect(main.get_by_role("row", name=ODD_GUEST)).to_contain_text("its host is disabled")
+    expect(main.get_by_role("row", name=ODD_GUEST)).to_contain_text("no claim")
+    tab.page.get_by_label("State").select_option("free")
+    expect(main.get_by_role("row")).to_have_count(6)
 
 
-def test_hostile_names_are_text_in_every_view(page, demo):
-    main = open_view(page, demo, "Fleet")
-    expect(page.get_by_role("heading", name="<b>z")).to_be_visible()
-    page.get_by_role("link", name=HOSTILE).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(HOSTILE)
-    expect(main).to_contain_text(HOSTILE_GUEST)
-    for view in ("drift", "journal"):
-        main.get_by_role("link", name=view, exact=True).click()
-        expect(page.get_by_role("heading", level=1)).to_have_text(view.title())
-        expect(main.locator(".body").first).to_contain_text(HOSTILE)
-        expect(main.locator("script, img")).to_have_count(0)
-        page.go_back()
-
-
-def test_a_host_shows_what_is_withheld_taken_or_cannot_be_built(page, demo):
-    main = open_view(page, demo, "Fleet")
-    page.get_by_role("link", name="cannot build, withheld").click()
+def test_names_and_reasons_that_look_like_markup_stay_text(tab):
+    main = tab.open("fleet", "Fleet")
+    expect(main.get_by_role("heading", name="<b>z")).to_be_visible()
+    main.get_by_role("link", name="cannot build, withheld").click()
+    tab.shows(ODD_HOST)
     expect(main).to_contain_text("It cannot build guests: <i>no KVM")
-    expect(main).to_contain_text(f"No guest is built on {HOSTILE}-gpu-{TAKEN}: <i>no IOMMU")
+    expect(main).to_contain_text(f"No guest is built on {ODD_HOST}-gpu-{TAKEN}: <i>no IOMMU")
     expect(main).to_contain_text(f"{FAILED} is withheld: <i>ECC errors")
-    expect(main.locator(".card", has_text=f"gpu-{FAILED}")).to_contain_text("1 withheld")
-    expect(main.locator(".card", has_text=f"gpu-{TAKEN}")).to_contain_text("block 1 PGPU")
+    expect(main.locator(".tree .card", has_text=f"gpu-{FAILED}")).to_contain_text("1 withheld")
+    expect(main.locator(".tree .card", has_text=f"gpu-{TAKEN}")).to_contain_text("block 1 PGPU")
+    for name, heading in [("drift", "Drift"), ("journal", "Journal"), (ODD_GUEST, ODD_GUEST)]:
+        main.get_by_role("link", name=name, exact=True).first.click()
+        tab.shows(heading)
+        expect(main).to_contain_text(ODD_HOST)
+        expect(main.locator("script, img, i")).to_have_count(0)
+        tab.page.go_back()
 
 
-def test_drift_shows_its_evidence_and_changes_nothing(page, demo):
-    before = demo.http.get("/v1/journal").json()
-    orphan = open_view(page, demo, "Drift").locator("details", has_text="orphaned")
+def test_drift_shows_evidence_and_totals_and_a_clean_host_says_so(tab):
+    main = tab.open("drift", "Drift")
     for words in ("heal would release", "complete, 2 domains", "no domain", "32,768"):
-        expect(orphan).to_contain_text(words)
-    assert demo.http.get("/v1/journal").json() == before
+        expect(main.locator("details", has_text="orphaned")).to_contain_text(words)
+    tab.page.get_by_label("Filter").fill("Wrong Size ")
+    expect(main.locator(".diff tr", has_text="MEMORY_MB").locator("td")).to_have_text(
+        ["8,192", "16,384"]
+    )
+    expect(main).not_to_contain_text("`")
+    expect(tab.open("host?name=sim-c3", "sim-c3")).to_contain_text("Its books match")
+    main.get_by_role("link", name="drift").click()
+    expect(main).to_contain_text("The books match sim-c3.")
+    expect(main).not_to_contain_text("drifted")
+    tab.page.get_by_label("Filter").fill("sim-c33")
+    expect(main).to_contain_text("No finding matches.")
 
 
-def test_the_journal_shows_before_and_after(page, demo):
-    main = open_view(page, demo, "Journal")
-    page.get_by_label("Host").fill("sim-b44")
-    page.keyboard.press("Enter")
+def test_the_journal_names_guest_host_and_run_and_back_returns_to_the_same_place(tab):
+    main, page = tab.open("journal?host=sim-b44"), tab.page
     expect(main).to_contain_text("did you mean 'sim-b4'")
-    page.get_by_label("Host").fill("sim-b4")
+    page.get_by_label("Host").fill(" SIM-B4 ")
     page.keyboard.press("Enter")
-    expect(main.locator("details")).to_have_count(1)
     memory = main.locator("details[open] tr", has_text="MEMORY_MB").first
     expect(memory.locator("del")).not_to_contain_text("reserved 65,536")
     expect(memory.locator("ins")).to_contain_text("reserved 65,536")
+    tab.open("journal?consumer=+DB-3")
+    expect(main.locator("summary")).to_have_text([re.compile(r"db-3 on sim-b2.*[0-9a-f]{12}$")])
+
+    tab.open("journal")
+    row = main.locator("details").nth(40)
+    row.locator("summary").click()
+    (link := row.locator("a.host")).scroll_into_view_if_needed()
+    host, scrolled = link.inner_text(), page.evaluate("scrollY")
+    link.click()
+    tab.shows(host)
+    assert scrolled > 500 and page.evaluate("scrollY") == 0
+    page.go_back()
+    expect(link).to_be_in_viewport()
+    assert page.evaluate("scrollY") == scrolled
 
 
-def test_a_violated_group_comes_first_and_marks_who_is_not_apart(page, demo):
-    main = open_view(page, demo, "Groups")
+def test_a_violated_group_comes_first_and_marks_who_is_not_apart(tab):
+    main = tab.open("groups", "Groups")
     expect(main.locator("summary")).to_contain_text(["violatedshop / db", "keptedge / routers"])
     expect(main.get_by_role("row", name="not apart")).to_contain_text(["db-1", "db-2"])
 
 
-def test_explain_answers_and_its_suggestion_can_be_tried(page, demo):
-    main = open_view(page, demo, "Explain")
+def test_explain_gives_the_most_that_fits_and_that_can_be_tried(tab):
+    main, page = tab.open("explain", "Explain"), tab.page
     page.get_by_label("Request").fill("resources=")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("the query is not valid")
-    page.get_by_label("Request").fill("resources=VCPU:2&required=HW_CPU_X86_AVX3")
+    page.get_by_label("Request").fill("resources=VCPU:512")
     page.keyboard.press("Enter")
-    expect(main).to_contain_text("What removed hosts")
-    main.get_by_role("link", name="resources=VCPU").first.click()
+    main.get_by_role("row", name="ask for 64 VCPU").get_by_role("link", name="resources").click()
     expect(main.locator(".notice.good")).to_be_visible()
-
-
-def test_a_hosts_name_is_not_broken_beside_a_long_reason(page, demo):
-    main = open_view(page, demo, "Explain")
-    page.set_viewport_size({"width": 700, "height": 900})
-    page.goto(f"{demo.url}/ui#/explain?flavor=huge")
-    expect(main).to_contain_text("Nearest misses")
-    heights = {round(each.bounding_box()["height"]) for each in main.locator("td a").all()}
-    assert max(heights) < 30
-
-
-def test_errors_and_an_empty_fleet_are_said_in_words(page, demo):
-    main = open_view(page, demo, "Fleet")
-    page.goto(f"{demo.url}/ui#/host?name=sim-a11")
-    expect(page.get_by_role("alert")).to_contain_text("there is no host")
-    page.route("**/v1/overview", lambda route: route.abort())
-    page.get_by_role("link", name="Fleet").click()
-    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
-    page.route("**/v1/overview", lambda route: route.fulfill(json={"hosts": []}))
-    page.get_by_role("button", name="Refresh").click()
-    expect(main).to_contain_text("No host has reported yet")

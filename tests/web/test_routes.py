@@ -18,7 +18,7 @@ async def test_the_files_need_no_token_and_the_data_does():
         page = await site.http.get("/ui")
         assert page.headers["content-type"] == "text/html; charset=utf-8"
         assert page.headers["content-security-policy"].startswith("default-src 'none'")
-        again = await site.http.get("/ui/", headers={"If-None-Match": page.headers["etag"]})
+        again = await site.http.get("/ui", headers={"If-None-Match": page.headers["etag"]})
         assert again.status_code == 304
         assert (await site.http.post("/ui")).status_code == 405
         for path in ("/ui/%2e%2e/files.py", "/v1/overview", "/v1/placement-groups"):
@@ -115,3 +115,33 @@ async def test_a_tree_without_an_agent_says_who_holds_it():
         await site.claim("vm", {"nova-1": {"VCPU": 2}})
         (tree,) = (await site.http.get("/v1/trees?host=nova-1")).json()["trees"]
     assert [each["allocations"] for each in tree["guests"]] == [{"nova-1": {"VCPU": 2}}]
+
+
+async def test_a_guest_is_shown_by_uuid_and_only_an_administrator_sees_a_bare_domain():
+    async with open_site() as site:
+        await site.report((await site.join("h1")).start(domain("vm")))
+        wanted = {"principal": "tenant", "project": "shop"}
+        member = {"X-Auth-Token": (await site.http.post("/v1/tokens", json=wanted)).json()["token"]}
+        path = f"/v1/guests/{uuid_of('vm').upper()}"
+        guest = (await site.http.get(path)).json()
+        assert (guest["name"], guest["project"], guest["allocations"]) == ("vm", None, {})
+        assert (guest["hosts"], guest["domains"]) == (["h1"], {"h1": "running"})
+        assert (await site.http.get(path, headers=member)).status_code == 404
+        assert (await site.http.get(f"/v1/guests/{uuid_of('none')}")).status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("site_of_page", "media_type", "status"),
+    [
+        ("cross-site", "text/plain", 403),
+        ("same-site", "text/plain", 403),
+        ("same-origin", "text/plain", 200),
+        ("cross-site", "application/json", 200),
+    ],
+)
+async def test_another_sites_form_changes_nothing(site_of_page, media_type, status):
+    headers = {"Sec-Fetch-Site": site_of_page, "Content-Type": media_type}
+    async with open_site() as site:
+        await site.report((await site.join("h1")).start(domain("vm")))
+        answer = await site.http.post("/v1/heal", content='{"apply": true}', headers=headers)
+        assert (answer.status_code, bool(site.held("vm"))) == (status, status == 200)

@@ -5,7 +5,6 @@ from typing import Annotated
 from msgspec import Meta
 
 from moorage_common.wire.base import Input, Name, Uuid, Wire
-from moorage_common.wire.instances import InstanceView
 from moorage_common.wire.plans import AmountsByProvider
 
 
@@ -52,7 +51,8 @@ class GuestDetails(Wire, frozen=True):
 
     id: str
     name: str | None
-    instance: InstanceView | None
+    project: str | None
+    """If it is an instance."""
     actions: tuple[str, ...]
     """What the caller's policy allows on the instance."""
     hosts: tuple[str, ...] = ()

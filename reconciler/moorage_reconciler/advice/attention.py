@@ -50,7 +50,7 @@ _TROUBLES: dict[Trouble, tuple[str, str]] = {
 ByKind = Mapping[str, list[Concern]]
 
 
-class Survey(NamedTuple):
+class FleetSurvey(NamedTuple):
     concerns: ByKind
     hosts: int
     usage: dict[str, tuple[int, int]]
@@ -64,7 +64,7 @@ class AttentionService:
         preview_heal: Callable[[], Awaitable[HealReport]],
         losses: Watch[list[Loss]],
     ) -> None:
-        async def surveyed() -> Survey:
+        async def surveyed() -> FleetSurvey:
             return await ledger.run(survey(ledger.fleet, evidence, ledger.clock()))
 
         async def judged() -> ByKind:
@@ -101,7 +101,7 @@ def _tree_name(fleet: Fleet, typed: str) -> str:
 
 def _answer(
     known: Mapping[str, tuple[list[Concern], float]],
-    surveyed: Survey | None,
+    surveyed: FleetSurvey | None,
     query: AttentionQuery,
     host: str | None,
 ) -> Steps[Attention]:
@@ -130,7 +130,7 @@ def _about(concerns: list[Concern], host: str | None, guest: str | None) -> Step
     return found
 
 
-def survey(fleet: Fleet, evidence: Evidence, now: float) -> Steps[Survey]:
+def survey(fleet: Fleet, evidence: Evidence, now: float) -> Steps[FleetSurvey]:
     found: dict[str, list[Concern]] = {kind: [] for kind in _SURVEYED}
     usage: dict[str, tuple[int, int]] = {}
     glances = (yield from overview(fleet, evidence, now)).hosts
@@ -158,7 +158,7 @@ def survey(fleet: Fleet, evidence: Evidence, now: float) -> Steps[Survey]:
         yield
     found["group"] = yield from _violated_groups(fleet)
     yield from _add_guests(fleet, evidence, found)
-    return Survey(found, len(glances), usage)
+    return FleetSurvey(found, len(glances), usage)
 
 
 def _why(host: Host | None, trouble: Trouble) -> str | None:

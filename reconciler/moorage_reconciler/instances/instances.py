@@ -1,6 +1,6 @@
 """Asking for instances, finding them and deleting them."""
 
-import heapq
+import bisect
 import uuid
 
 from msgspec.structs import replace
@@ -199,7 +199,7 @@ class InstanceService:
     ) -> Steps[InstanceList]:
         micros, _, after_id = (query.marker or "0_").partition("_")
         after = int(micros), after_id
-        found = []
+        first: list[Instance] = []
         among, note = _among(fleet, caller, project, query.placement_group)
         name = query.name and name_meant(query.name, (each.name for each in among))
         id = query.name and as_id(query.name)
@@ -211,24 +211,27 @@ class InstanceService:
             named = query.name is None or each.name == name or each.id == id
             named &= like is None or matches(like, each.name.casefold())
             wanted = named and query.status in (None, each.status) and host in (None, each.host)
-            if wanted and (place := (int(each.created_at * 1e6), each.id)) > after:
-                found.append((place, each))
-            if position % 500 == 0:
+            wanted = wanted and after < _place(each)
+            wanted = wanted and (len(first) <= query.limit or _place(each) < _place(first[-1]))
+            if wanted and may(caller, Action.LIST_INSTANCES, each.name, each.id):
+                bisect.insort(first, each, key=_place)
+                del first[query.limit + 1 :]
+            if wanted or position % 500 == 0:
                 yield
-        heapq.heapify(found)
-        viewer, views, last = Viewer(self._tracker, fleet, caller), list[InstanceView](), after
-        while found:
-            place, each = heapq.heappop(found)
-            if may(caller, Action.LIST_INSTANCES, each.name, each.id):
-                if len(views) == query.limit:
-                    return InstanceList(tuple(views), "{}_{}".format(*last))
-                views.append(viewer.view(each))
-                last = place
+        viewer, views = Viewer(self._tracker, fleet, caller), list[InstanceView]()
+        for each in first[: query.limit]:
+            views.append(viewer.view(each))
             yield
+        if len(first) > query.limit:
+            return InstanceList(tuple(views), "{}_{}".format(*_place(first[-2])))
         return InstanceList(tuple(views), None, None if views else note)
 
 
 _ANYTHING = Caller("moorage", None, frozenset(["admin"]))
+
+
+def _place(instance: Instance) -> tuple[int, str]:
+    return int(instance.created_at * 1e6), instance.id
 
 
 def _among(

@@ -19,7 +19,7 @@ class HealRoutes(Routes):
     async def heal(self, body: wire.HealRequest, caller: Caller) -> wire.HealReport:
         return await self.healer.heal(body, caller.principal)
 
-    @get("/heal/preview")
+    @get("/heal/preview", in_steps=True)
     async def preview(self) -> wire.HealReport:
         """Say what a heal would find, without waiting for one that is running."""
         return await self.healer.preview()

@@ -2,7 +2,9 @@
 
 import functools
 import hashlib
+from collections.abc import Iterator
 from importlib import resources
+from importlib.resources.abc import Traversable
 
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -10,7 +12,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 PAGE_PATH = "/ui"
 
 _MEDIA_TYPES = {
-    "html": "text/html",
     "css": "text/css",
     "js": "text/javascript",
     "svg": "image/svg+xml",
@@ -41,7 +42,9 @@ class _File:
         headers = _HEADERS | {"ETag": self._tag}
         response: Response
         if scope["method"] not in ("GET", "HEAD"):
-            response = PlainTextResponse("The page is read-only.\n", 405, {"Allow": "GET, HEAD"})
+            response = PlainTextResponse(
+                "The page's files are read-only.\n", 405, {"Allow": "GET, HEAD"}
+            )
         elif (b"if-none-match", self._tag.encode()) in scope["headers"]:
             response = Response(None, 304, headers)
         else:
@@ -52,9 +55,18 @@ class _File:
 @functools.cache
 def page_files() -> dict[str, ASGIApp]:
     """By exact path, so that no request ever names a file on disk."""
-    files: dict[str, ASGIApp] = {}
-    for file in (resources.files(__package__) / "static").iterdir():
-        if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
-            files[f"{PAGE_PATH}/{file.name}"] = _File(file.read_bytes(), media_type)
-    files[PAGE_PATH] = files[f"{PAGE_PATH}/"] = files.pop(f"{PAGE_PATH}/index.html")
+    static = resources.files(__package__) / "static"
+    files = dict(_files_in(static, PAGE_PATH))
+    # Its links are relative, so that a proxy may put any prefix before them.
+    index = (static / "index.html").read_bytes()
+    files[PAGE_PATH] = _File(index, "text/html")
+    files[f"{PAGE_PATH}/"] = _File(index.replace(b'"ui/', b'"'), "text/html")
     return files
+
+
+def _files_in(directory: Traversable, path: str) -> Iterator[tuple[str, ASGIApp]]:
+    for file in directory.iterdir():
+        if file.is_dir():
+            yield from _files_in(file, f"{path}/{file.name}")
+        elif media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            yield f"{path}/{file.name}", _File(file.read_bytes(), media_type)

@@ -1,43 +1,147 @@
-// Reading /v1. The page sends nothing but GET.
+// Talking to /v1, and keeping what a view has read current.
 
 import { queryString } from "./address.js";
+import { useEffect, useState } from "./vendor/hooks.js";
 
-const TOKEN = "moorage.token";
+const API = new URL("../v1/", import.meta.url);
+// One proxy may serve several reconcilers, each under its own prefix.
+const TOKEN = `moorage.token ${API.pathname}`;
+const REST_MS = 3000;
+const LONGEST_REST_MS = 300_000;
+const LONGEST_READ_MS = 600_000;
+/** A read rests so many times as long as it took, so that a tab takes little of a large fleet's reconciler. */
+const TIMES_RESTED = 30;
+const MOST_REMEMBERED = 40;
 
 export class ApiError extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
-  }
-
-  get needsToken() {
-    return this.status === 401 || this.status === 403;
+    this.unanswered = status === undefined;
   }
 }
+
+const answers = new Map();
+const wakers = new Set();
+const readAtChange = new Map();
+let changes = 0;
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
-export const forgetToken = () => sessionStorage.removeItem(TOKEN);
-export const keepToken = (token) => sessionStorage.setItem(TOKEN, token.trim());
 
-let requests = new AbortController();
-
-/** Give up on what the last view asked for. The signal tells when the next one is left. */
-export function startOver() {
-  requests.abort();
-  requests = new AbortController();
-  return requests.signal;
+export function setToken(token) {
+  if (token === null) sessionStorage.removeItem(TOKEN);
+  else sessionStorage.setItem(TOKEN, token.trim());
+  answers.clear();
 }
 
-export async function get(path, values = {}) {
+export const inProject = (project, path) => `projects/${encodeURIComponent(project)}/compute/${path}`;
+export const instancePath = ({ project, id }) => inProject(project, `instances/${id}`);
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+async function request(path, { headers, ...options }) {
   const token = sessionStorage.getItem(TOKEN);
   if (token && /[^ -~]/.test(token)) throw new ApiError("a token is plain ASCII", 401);
   // Without a token it is worth asking anyway: a proxy may add one.
-  const options = { headers: token ? { "X-Auth-Token": token } : {}, signal: requests.signal };
-  const response = await fetch(`/v1/${path}${queryString(values)}`, options).catch(() => {
-    throw new ApiError("The reconciler cannot be reached. Refresh to try again.");
+  headers = { ...headers, ...(token && { "X-Auth-Token": token }) };
+  let response, text;
+  try {
+    response = await fetch(new URL(path, API), { ...options, headers });
+    text = await response.text();
+  } catch {
+    throw new ApiError("The reconciler does not answer.");
+  }
+  const isOurs = response.headers.get("Content-Type")?.startsWith("application/json");
+  if (response.ok && isOurs) return text;
+  if (isOurs) throw new ApiError(JSON.parse(text).message, response.status);
+  const status = response.status === 401 ? 401 : undefined;
+  throw new ApiError(`The answer was not the reconciler's (status ${response.status}).`, status);
+}
+
+export async function get(path, values = {}, signal = undefined) {
+  return JSON.parse(await request(path + queryString(values), { signal }));
+}
+
+/** A request with a body that changes nothing. */
+export const ask = (path, body) => exchange("POST", path, body);
+
+/** With the same `key`, a second try does nothing more. */
+export const change = (method, path, body, key) => exchange(method, path, body, key).finally(readAgain);
+
+async function exchange(method, path, body, key) {
+  const headers = { "Content-Type": "application/json", ...(key && { "Idempotency-Key": key }) };
+  return JSON.parse(await request(path, { method, headers, body: JSON.stringify(body) }));
+}
+
+/** Have every view read again now. */
+export function readAgain() {
+  changes += 1;
+  for (const wake of wakers) wake();
+}
+
+/** It does not end while the tab is hidden. */
+export async function rest(milliseconds, signal) {
+  await new Promise((resolve) => {
+    const wake = () => (clearTimeout(timer), wakers.delete(wake), resolve());
+    const timer = setTimeout(wake, milliseconds);
+    wakers.add(wake);
   });
-  const body = await response.json().catch(() => null);
-  if (response.ok && body) return body;
-  const message = body?.message ?? `The answer was not Moorage's (status ${response.status}).`;
-  throw new ApiError(message, response.status);
+  while (document.hidden && !signal.aborted) {
+    await new Promise((shown) => document.addEventListener("visibilitychange", shown, { once: true }));
+  }
+}
+
+/** An answer that has not changed is the same object, so that nothing is drawn again for it. */
+function remember(url, text) {
+  const answer = answers.get(url)?.text === text ? answers.get(url) : { text, data: JSON.parse(text) };
+  answers.delete(url);
+  answers.set(url, answer);
+  if (answers.size > MOST_REMEMBERED) answers.delete(answers.keys().next().value);
+  return answer.data;
+}
+
+async function follow(path, values, { every = REST_MS, once, shared }, signal, tell) {
+  const url = path + queryString(values);
+  let data = answers.get(url)?.data;
+  while (!signal.aborted) {
+    const [began, before] = [performance.now(), changes];
+    const again = shared && (readAtChange.get(path) ?? 0) < changes;
+    let pause = every;
+    try {
+      if (again) readAtChange.set(path, changes);
+      const limit = AbortSignal.any([signal, AbortSignal.timeout(LONGEST_READ_MS)]);
+      data = remember(url, await request(path + queryString({ ...values, again }), { signal: limit }));
+      tell({ url, data });
+      if (once) return;
+      if (!shared) pause = Math.max(every, Math.min(TIMES_RESTED * (performance.now() - began), LONGEST_REST_MS));
+    } catch (error) {
+      if (signal.aborted) return;
+      const isRefused = error.status < 500 && error.status !== 429;
+      if (isRefused) data = void answers.delete(url);
+      tell({ url, data, error });
+      if (once && isRefused) return;
+      pause = Math.max(every, REST_MS, Math.min(TIMES_RESTED * (performance.now() - began), 30_000));
+    }
+    await rest(before === changes ? pause : 0, signal);
+  }
+}
+
+/**
+ * Reads `path`, unless it is null, and again whenever that is due. Gives `{data, error}`.
+ *
+ * `once` is for a preview, which must hold still. `keep` shows the last answer until that for other
+ * values has come. `shared` is for a route whose answers the reconciler keeps and paces itself.
+ */
+export function useLive(path, values = {}, options = {}) {
+  const url = path && path + queryString(values);
+  const [state, setState] = useState({});
+  useEffect(() => {
+    if (!url) return undefined;
+    const left = new AbortController();
+    follow(path, values, options, left.signal, setState);
+    return () => left.abort();
+  }, [url]);
+  if (!url) return {};
+  if (state.url === url) return state;
+  const known = options.once ? undefined : answers.get(url)?.data;
+  return { data: known ?? (options.keep ? state.data : undefined), isOld: true };
 }

@@ -1,78 +1,66 @@
-// Building elements. A string only ever becomes a text node or an attribute's value.
+// The parts that views are made of. A string only ever becomes a text node or an attribute's value.
 
-const ROWS_AT_ONCE = 100;
+import { useEffect } from "./vendor/hooks.js";
+import { h as element } from "./vendor/preact.js";
 
-/** h("a.badge", {href}, "text"). Attributes and children that are null or false are left out. */
-export function h(selector, ...rest) {
-  const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
-  if (classes.length) element.className = classes.join(" ");
-  const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name.startsWith("--")) element.style.setProperty(name, value);
-    else if (isGiven(value)) element.setAttribute(name, value === true ? "" : value);
-  }
-  return fill(element, rest);
+/** h("a.badge", {href}, "text"), or h(Component, {props}, children). */
+export function h(kind, ...rest) {
+  const props = rest[0]?.constructor === Object ? rest.shift() : {};
+  if (typeof kind !== "string") return element(kind, props, ...rest);
+  const [tag, ...classes] = kind.split(".");
+  return element(tag, classes.length ? { ...props, class: classes.join(" ") } : props, ...rest);
 }
-
-export function fill(element, ...children) {
-  element.replaceChildren();
-  for (const child of children.flat(Infinity)) if (isGiven(child)) element.append(child);
-  return element;
-}
-
-const isGiven = (value) => value !== null && value !== undefined && value !== false;
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 export const empty = (...content) => h("p.empty", content);
-export const loading = () => h("p.empty", { role: "status" }, "Loading…");
-export const failure = (error) => h("p.notice.bad", { role: "alert" }, error.message);
 export const field = (label, control) => h("label", h("span", label), control);
 export const joined = (items) => items.map((item, position) => [position > 0 && ", ", item]);
+export const button = (text, onClick, kind = "plain") => h(`button.${kind}`, { type: "button", onClick }, text);
+export const section = (heading, ...content) => h("section", h("h2", heading), ...content);
 
-export function title(text, ...remarks) {
-  return h("div.title", h("h1", text), h("p.quiet", remarks));
+/** The reconciler's sentences put commands between backticks. */
+export const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
+export const failure = (error) => h("p.notice.bad", { role: "alert" }, withCode(error.message));
+
+/** Draws what `useLive` has read. If a later read fails, the last answer stays, under the error. */
+export function loaded({ data, error }, draw) {
+  const waiting = !data && !error && h("p.empty.loading", { role: "status" }, "Loading…");
+  return [error && !(data && error.unanswered) && failure(error), waiting, data && draw(data)];
 }
 
-export function table(headings, rows) {
-  const head = h("tr", headings.map((each) => h("th", { scope: "col" }, each)));
-  const body = rows.map((cells) => h("tr", cells.map((cell) => h("td", [cell]))));
-  return h("table", h("thead", head), h("tbody", body));
+function Title({ text, remarks, children }) {
+  useEffect(() => void (document.title = `${text} · Moorage`), [text]);
+  return h("div.title", h("h1", text), h("p.quiet", remarks), h("div.actions", children));
 }
 
-export function select(options, chosen, attributes) {
-  const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
-  return h("select", attributes, options.map(option));
+export const title = (text, remarks, ...actions) => h(Title, { text, remarks }, ...actions);
+
+/** A row's `key`, if it has one, keeps the focus with it when rows come and go. */
+export function table(headings, rows, keys = []) {
+  const head = h(
+    "tr",
+    headings.map((each) => h("th", { scope: "col" }, each)),
+  );
+  const cell = (content, at) => h("td", { "data-label": headings[at] }, h("div", [content]));
+  const body = rows.map((cells, at) => h("tr", { key: keys[at] }, cells.map(cell)));
+  return h("table.rows", h("thead", head), h("tbody", body));
 }
 
-/** A list that may be very long, drawn a part at a time. */
-export function inParts(items, draw) {
-  const list = h("div.stack");
-  const more = h("button", { type: "button", onclick: () => add().querySelector("summary")?.focus() });
-  function add() {
-    const part = items.slice(list.children.length, list.children.length + ROWS_AT_ONCE).map(draw);
-    list.append(...part);
-    more.textContent = `Show more (${items.length - list.children.length} left)`;
-    more.hidden = list.children.length === items.length;
-    return part[0];
-  }
-  add();
-  return [list, more];
+/** Pairs of a term and what it is. Those with nothing to say are left out. */
+export function facts(pairs) {
+  const said = pairs.filter(([, value]) => value && value.length !== 0);
+  return h(
+    "dl.facts",
+    said.map(([term, value]) => h("div", { key: term }, h("dt", term), h("dd", [value]))),
+  );
 }
 
-/** A row that opens. `content` may be asynchronous, and is called when the row is first opened. */
-export function disclosure(summary, content, open = false) {
-  const body = h("div.body");
-  const details = h("details.card", { open }, h("summary", summary), body);
-  async function draw() {
-    fill(body, loading());
-    try {
-      fill(body, await content());
-    } catch (error) {
-      fill(body, failure(error));
-    }
-  }
-  details.addEventListener("toggle", draw, { once: true });
-  return details;
+export function select(options, props) {
+  return h(
+    "select",
+    props,
+    options.map(([value, text]) => h("option", { value }, text)),
+  );
 }
+
+export const checkbox = (label, props) => h("label.check", h("input", { type: "checkbox", ...props }), label);

@@ -1,94 +1,99 @@
-// Signing in, and drawing the view that the address names.
+// The frame around every view: who may see which, the search box, and word of a lost reconciler.
 
-import { currentAddress, link, remember } from "./address.js";
-import { forgetToken, get, hasToken, keepToken, startOver } from "./api.js";
-import { empty, failure, field, fill, h, loading } from "./dom.js";
-import { drift } from "./drift.js";
-import { explain } from "./explain.js";
-import { fleet } from "./fleet.js";
-import { groups } from "./groups.js";
-import { host } from "./host.js";
-import { journal } from "./journal.js";
+import { Dialogs } from "./actions/dialog.js";
+import { address, link, useVisit } from "./address.js";
+import { hasToken, useLive } from "./api.js";
+import { badge, button, empty, h, title } from "./dom.js";
+import { Search } from "./search.js";
+import { Me, SignIn, may, useSession } from "./session.js";
+import { useLayoutEffect, useRef } from "./vendor/hooks.js";
+import { render } from "./vendor/preact.js";
+import { AppliedPlan } from "./views/applied.js";
+import { Devices } from "./views/devices.js";
+import { Drift } from "./views/drift.js";
+import { Explain } from "./views/explain.js";
+import { Fleet } from "./views/fleet.js";
+import { Group, Groups } from "./views/groups.js";
+import { Guest } from "./views/guest.js";
+import { Guests } from "./views/guests.js";
+import { Host } from "./views/host.js";
+import { Journal } from "./views/journal.js";
+import { Now } from "./views/now.js";
+import { Plans } from "./views/plans.js";
 
-const VIEWS = new Map(Object.entries({ fleet, host, drift, journal, groups, explain }));
-const main = document.querySelector("main");
-const signOut = document.querySelector("#sign-out");
-const readAt = document.querySelector("#read-at");
+// A view with a `tab` is in the bar, and another is `under` one that is. Without an `action`, it is for administrators.
+const VIEWS = [
+  { name: "now", tab: "Now", View: Now },
+  { name: "fleet", tab: "Fleet", View: Fleet },
+  { name: "host", under: "fleet", View: Host },
+  { name: "guests", tab: "Guests", View: Guests, action: "ListInstances" },
+  { name: "guest", under: "guests", View: Guest, action: "GetInstance" },
+  { name: "devices", tab: "Devices", View: Devices },
+  { name: "groups", tab: "Groups", View: Groups, action: "ListPlacementGroups" },
+  { name: "group", under: "groups", View: Group, action: "GetPlacementGroup" },
+  { name: "drift", tab: "Drift", View: Drift },
+  { name: "plans", tab: "Plans", View: Plans },
+  { name: "plan", under: "plans", View: AppliedPlan },
+  { name: "journal", tab: "Journal", View: Journal },
+  { name: "explain", tab: "Explain", View: Explain },
+];
+const ICON = new URL("icon.svg", import.meta.url).href;
 
-const nowhere = () => [h("h1", "No such view"), empty(link("Go to the fleet", "fleet"))];
+function App() {
+  const [{ me, signedOut, refusal, lost, heardAt }, start] = useSession();
+  const visit = useVisit(() => takeTokenFromAddress(start));
+  const allowed = VIEWS.filter(({ action }) => me && (me.admin || (action && me.project && may(me, action))));
+  const tabs = allowed.filter((each) => each.tab);
+  const shown = visit.view ? allowed.find((each) => each.name === visit.view) : tabs[0];
+  const main = useRef();
+  useLayoutEffect(() => {
+    if (me) (main.current.querySelector("[autofocus]") ?? main.current).focus({ preventScroll: true });
+  }, [visit]);
 
-async function draw({ moveFocus = true } = {}) {
-  takeTokenFromAddress();
-  const left = startOver();
-  const { view, values } = currentAddress();
-  markCurrent(view === "host" ? "fleet" : view);
-  readAt.textContent = "";
-  fill(main, loading());
-  let content;
-  try {
-    content = await (VIEWS.get(view) ?? nowhere)(values);
-    readAt.textContent = `Read at ${new Date().toLocaleTimeString()}`;
-  } catch (error) {
-    if (left.aborted) return;
-    content = error.needsToken ? signIn(error) : [h("h1", "Cannot show this"), failure(error)];
-  }
-  if (left.aborted) return;
-  fill(main, content);
-  signOut.hidden = !hasToken();
-  if (!main.querySelector(".sign-in")) markSimulated();
-  document.title = `${main.querySelector("h1").textContent} · Moorage`;
-  (main.querySelector("[autofocus]") ?? (moveFocus ? main : null))?.focus({ preventScroll: true });
-}
-
-/** The link that `moorage up --demo` prints ends in #token=…. */
-function takeTokenFromAddress() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token === null) return;
-  keepToken(token);
-  remember("fleet");
-}
-
-/** Every view says so, whichever was opened first. If this fails, the view has said why. */
-function markSimulated() {
-  const mark = ({ simulated }) => (document.querySelector("#simulated").hidden = !simulated);
-  get("overview", { brief: "true" }).then(mark, () => {});
-}
-
-function markCurrent(view) {
-  for (const each of document.querySelectorAll("nav a")) {
-    each.ariaCurrent = each.hash === `#/${view}` ? "page" : null;
-  }
-}
-
-function signIn(error) {
-  const refusal = hasToken() && failure({ message: `That token was refused: ${error.message}` });
-  forgetToken();
-  const input = h("input", { type: "password", required: true, autofocus: true, autocomplete: "off" });
-  function onsubmit(event) {
-    event.preventDefault();
-    keepToken(input.value);
-    draw();
-  }
+  const current = (name) => (name === (shown?.under ?? shown?.name) ? "page" : null);
+  const tab = ({ name, tab: text }) => h("a", { href: address(name), "aria-current": current(name) }, text);
+  const since = heardAt ? ` What is shown is from ${heardAt.toLocaleTimeString()} or before.` : "";
   return h(
-    "form.card.sign-in",
-    { onsubmit },
-    h("h1", "Sign in"),
-    refusal,
-    field("An administrator's token", input),
-    h("button.primary", "Sign in"),
+    Me.Provider,
+    { value: me },
     h(
-      "p.quiet",
-      "The first one is in ",
-      h("code", "admin.token"),
-      " in the reconciler's state directory. This tab keeps it until it is closed.",
+      "header",
+      me && button("Skip to the content", () => main.current.focus(), "skip"),
+      h("span.brand", h("img", { src: ICON, alt: "", width: 20, height: 20 }), "Moorage", me?.admin && h(Simulated)),
+      tabs.length > 0 && [h("nav", { "aria-label": "Views" }, tabs.map(tab)), h(Search)],
+      me && h("span.who", h("span.quiet", me.principal), hasToken() && button("Sign out", () => start(null))),
     ),
+    h(
+      `main${lost ? ".lost" : ""}`,
+      { tabindex: -1, ref: main },
+      lost && h("p.notice.bad.outage", { role: "alert" }, h("b", lost), since, " The page keeps trying."),
+      signedOut && h(SignIn, { refusal, start }),
+      me && (shown ? h(shown.View, { key: visit.key, values: visit.values }) : nowhere(visit.view, tabs)),
+    ),
+    me && h(Dialogs, { key: visit.key }),
   );
 }
 
-signOut.addEventListener("click", () => {
-  forgetToken();
-  draw();
-});
-document.querySelector("#refresh").addEventListener("click", () => draw({ moveFocus: false }));
-addEventListener("hashchange", () => draw());
-draw({ moveFocus: false });
+/** The link that `moorage up --demo` prints ends in #token=…. */
+function takeTokenFromAddress(start) {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (token === null) return;
+  history.replaceState(null, "", "#/");
+  start(token);
+}
+
+function Simulated() {
+  const { data } = useLive("overview", { brief: true }, { once: true });
+  return data?.simulated && badge("Simulated fleet", "warn");
+}
+
+function nowhere(view, [first]) {
+  const exists = !view || VIEWS.some((each) => each.name === view);
+  return [
+    title(exists ? "Not for this token" : "No such view"),
+    empty(first ? link(`Go to ${first.tab}`, first.name) : "It may list neither the fleet nor a project's guests."),
+  ];
+}
+
+document.body.replaceChildren();
+render(h(App), document.body);

@@ -1,0 +1,246 @@
+"""Each action from its preview to its outcome, on simulated hosts that build and move guests."""
+
+import asyncio
+import itertools
+import threading
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.agents import domain, host_tree
+from tests.support.applying import SMALL_HOST
+from tests.support.moving_site import SimMover
+from tests.support.odd_demo import instance_named, token_for
+from tests.support.server import Server
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
+
+INSTANCES = "/v1/projects/shop/compute/instances"
+_zones = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    config = '[heal]\nperiodic = false\ngrace = "0s"\n'
+    with Server(tmp_path_factory.mktemp("server"), auth="token", config=config) as running:
+        small = {"name": "small", "vcpus": 2, "ramMb": 2048}
+        running.http.post("/v1/flavors", json=small).raise_for_status()
+        yield running
+
+
+@pytest.fixture
+def hosts(server):
+    """Two hosts of the test's own, at work in a thread. Each has room for four guests."""
+    peers, zone, ended = {}, next(_zones), threading.Event()
+    for name in (f"h{zone}a", f"h{zone}b"):
+        peers[name] = SimMover(name, host_tree(**SMALL_HOST), peers)
+
+    async def work():
+        async with httpx.AsyncClient(
+            base_url=server.url, headers=server.http.headers, trust_env=False, timeout=60
+        ) as http:
+            for host in peers.values():
+                await host.sync(http)
+            while not ended.is_set():
+                for host in peers.values():
+                    await host.work(http)
+                await asyncio.sleep(0.2)
+
+    (thread := threading.Thread(target=lambda: asyncio.run(work()))).start()
+    until(lambda: all(server.http.get(f"/v1/hosts/{each}").is_success for each in peers), "hosts")
+    yield list(peers.values())
+    ended.set()
+    thread.join()
+    for name in peers:
+        server.http.post(f"/v1/hosts/{name}/retire", json={"apply": True}).raise_for_status()
+
+
+def launch(server, hosts, *names):
+    """All on the first host."""
+    server.http.patch(f"/v1/hosts/{hosts[1].name}", json={"disabled": True}).raise_for_status()
+    for name in names:
+        server.http.post(INSTANCES, json={"name": name, "flavor": "small"}).raise_for_status()
+    until(lambda: all(instance_named(server, e)["status"] == "ACTIVE" for e in names), "guests")
+    server.http.patch(f"/v1/hosts/{hosts[1].name}", json={"disabled": False}).raise_for_status()
+    return [instance_named(server, name)["id"] for name in names]
+
+
+def claimed(server, host):
+    (tree,) = server.http.get("/v1/trees", params={"host": host.name}).json()["trees"]
+    return {each["name"]: bool(each["allocations"]) for each in tree["guests"]}
+
+
+def test_heal_makes_what_it_previewed_and_is_undone_and_its_hold_lifted(tab, server, hosts):
+    host, main, dialog = hosts[0], tab.open("", "Now"), tab.dialog
+    expect(main).to_contain_text("Nothing needs you.")
+    host.start(domain("<b>first"))
+    expect(main).to_contain_text("1 thing needs you.")
+    tab.press("Heal…")
+    expect(dialog.get_by_role("listitem")).to_contain_text(["<b>firstadopt"])
+    tab.check_access()
+    host.start(domain("later"))
+    until(lambda: claimed(server, host) == {"<b>first": False, "later": False}, "the other domain")
+    tab.press("Make 1 repair")
+    expect(dialog).to_contain_text("1 change made. 1 refused.")
+    assert claimed(server, host) == {"<b>first": True, "later": False}
+
+    dialog.get_by_role("link", name="the journal").click()
+    tab.press("Undo this run…")
+    expect(dialog).to_contain_text("restore")
+    assert claimed(server, host)["<b>first"]
+    tab.press("Restore 1 claim")
+    expect(dialog).to_contain_text("1 change made.")
+    assert not claimed(server, host)["<b>first"]
+
+    expect(tab.open("fleet").get_by_role("link", name=host.name)).to_contain_text("drift, hold")
+    tab.open(f"host?name={host.name}")
+    tab.press("Lift…")
+    expect(dialog).to_contain_text("may then repair this")
+    assert len(server.http.get("/v1/holds").json()["holds"]) == 1
+    tab.press("Lift the hold")
+    expect(dialog).to_contain_text("The hold is lifted.")
+    tab.page.keyboard.press("Escape")
+    expect(main.get_by_role("heading", name="Holds")).to_have_count(0)
+    assert server.http.get("/v1/holds").json()["holds"] == []
+
+
+def test_a_host_is_disabled_by_keyboard_and_typing_survives_an_update(tab, server, hosts):
+    host, keyboard = hosts[0], tab.page.keyboard
+    main = tab.open(f"host?name={host.name}", host.name)
+    main.get_by_role("button", name="Disable…").focus()
+    keyboard.press("Enter")
+    expect(tab.dialog.get_by_role("heading")).to_be_focused()
+    for key in ("Enter", "Tab", "Tab"):  # A second Enter confirms nothing.
+        keyboard.press(key)
+    keyboard.type("a <i>fan")
+    host.start(domain("meanwhile"))
+    expect(tab.page.locator("main table")).to_contain_text("meanwhile")
+    keyboard.type(" is loud")
+    tab.check_access()
+    assert not server.http.get(f"/v1/hosts/{host.name}").json()["disabled"]
+    for key in ("Tab", "Tab", "Enter"):
+        keyboard.press(key)
+    expect(tab.dialog).to_contain_text("It is disabled.")
+    keyboard.press("Escape")
+    expect(main).to_contain_text("Disabled: a <i>fan is loud")
+    expect(main.get_by_role("button", name="Enable…")).to_be_focused()
+    keyboard.press("Enter")
+    tab.press("Enable it")
+    expect(tab.dialog).to_contain_text("It is enabled.")
+    assert not server.http.get(f"/v1/hosts/{host.name}").json()["disabled"]
+
+
+def test_a_drain_is_drawn_changes_nothing_until_applied_and_shows_its_progress(tab, server, hosts):
+    (source, target), ids = hosts, launch(server, hosts, "d1", "d2")
+    main = tab.open(f"host?name={source.name}")
+    main.get_by_role("link", name="Drain…").click()
+    bars = main.locator("tr", has=tab.page.get_by_role("meter"))
+    expect(bars).to_have_text([f"{source.name}50%0%2 out", f"{target.name}0%50%2 in"])
+    expect(main.get_by_role("img", name="After: 2 hosts, from 0% to 50% full")).to_be_visible()
+    tab.press("Apply…")
+    expect(tab.dialog).to_contain_text(f"This disables {source.name}.")
+    assert not server.http.get(f"/v1/hosts/{source.name}").json()["disabled"]
+    source.stalled = True
+    tab.press("Make 2 moves")
+    expect(main.get_by_role("progressbar", name="Sent").first).to_have_attribute(
+        "aria-valuenow", "25"
+    )
+    tab.check_access()
+    tab.page.get_by_role("link", name="Now").click()
+    for heading in ("Plans under way 1", "Moves under way"):
+        expect(main.get_by_role("heading", name=heading)).to_be_visible()
+    tab.page.go_back()
+    source.stalled = False
+    expect(main.locator(".title .badge")).to_have_text("done")
+    assert (set(source.domains), set(target.domains)) == (set(), set(ids))
+    assert server.http.get(f"/v1/hosts/{source.name}").json()["disabled"]
+
+
+def test_the_plan_on_the_screen_is_the_one_applied_and_a_stale_one_is_refused(tab, server, hosts):
+    launch(server, hosts, "r1", "r2", "r3", "r4")
+    main = tab.open("plans", "Plans")
+    tab.page.get_by_label("Most moves").fill("1")
+    tab.press("Plan", main)
+    moved = main.locator("tr", has_text="live").get_by_role("link").first
+    server.http.delete(f"{INSTANCES}/{moved.inner_text()}").raise_for_status()
+    until(lambda: len(claimed(server, hosts[0])) == 3, "the deletion")
+    tab.press("Apply…")
+    tab.press("Make 1 move")
+    expect(tab.dialog.get_by_role("alert")).to_contain_text("changed")
+    tab.press("Cancel")
+    gone = moved.inner_text()
+    tab.press("Plan", main)
+    expect(moved).not_to_have_text(gone)
+    shown = moved.inner_text()
+    hosts[0].stalled = True
+    tab.press("Apply…")
+    tab.press("Make 1 move")
+    expect(main.get_by_role("row", name="moving")).to_contain_text(shown)
+    hosts[0].stalled = False
+    expect(main.locator(".title .badge")).to_have_text("done")
+    assert [each.name for each in hosts[1].domains.values()] == [shown]
+
+
+def test_a_member_on_a_phone_creates_a_guest_and_powers_it_within_the_quota(tab, server, hosts):
+    server.http.put("/v1/projects/lab/compute/quota", json={"vcpus": 3}).raise_for_status()
+    tab.token, dialog = token_for(server, project="lab"), tab.dialog
+    tab.page.set_viewport_size({"width": 320, "height": 640})
+
+    def preview(name):
+        tab.open("guests", "Guests")
+        tab.press("Create…")
+        dialog.get_by_label("Name").fill(name)
+        dialog.get_by_label("Flavor").select_option("small")
+        tab.check_access()
+        tab.press("Preview")
+
+    preview(" new-1 ")
+    expect(dialog.get_by_role("row", name="vCPUs").get_by_role("cell")).to_have_text(
+        ["vCPUs", "0", "2", "3"]
+    )
+    tab.check_access()
+    tab.press("Back")
+    expect(dialog.get_by_label("Name")).to_have_value(" new-1 ")
+    tab.press("Preview")
+    assert {method for method, _ in tab.requests} == {"GET"}
+    tab.press("Create it")
+    expect(dialog).to_contain_text("It is built.")
+    dialog.get_by_role("link", name="new-1").click()
+    for verb, state in [("Stop", "shutoff"), ("Start", "running"), ("Reboot", "running")]:
+        tab.press(f"{verb}…")
+        tab.press(f"{verb} it")
+        expect(dialog).to_contain_text("Done.")
+        now = instance_named(server, "new-1")
+        assert (now["lastAction"]["name"], now["powerState"]) == (verb.lower(), state)
+        tab.press("Close")
+        expect(tab.main.locator(".title .badge")).to_have_text([state])
+    for host in hosts:
+        host.task_failure = "it hangs"
+        assert host.name not in tab.page.content()
+    tab.press("Stop…")
+    tab.press("Stop it")
+    expect(dialog).to_contain_text("It failed.")
+
+    preview("new-2")
+    expect(dialog).to_contain_text("It would exceed the quota for: vCPUs.")
+    expect(dialog.get_by_role("button")).to_have_text(["Back", "Close"])
+
+
+def test_what_a_token_may_not_do_is_not_offered_and_a_revoked_one_is_signed_out(tab, server, hosts):
+    mine, other = launch(server, hosts, "mine", "other")
+    statements = [
+        {"effect": "allow", "actions": ["compute:Get*", "compute:List*"], "resources": ["*"]},
+        {"effect": "allow", "actions": ["compute:StopInstance"], "resources": ["instance/mine"]},
+    ]
+    tab.token = token_for(server, {"statements": statements})
+    main = tab.open("guests", "Guests")
+    expect(main.get_by_role("button")).to_have_count(0)
+    for id, name, offered in [(mine, "mine", ["Stop…"]), (other, "other", [])]:
+        tab.open(f"guest?id={id}", name)
+        expect(main.get_by_role("button")).to_have_text(offered)
+        expect(main).not_to_contain_text("Console log")
+    newest = server.http.get("/v1/tokens").json()["tokens"][-1]
+    server.http.delete(f"/v1/tokens/{newest['id']}").raise_for_status()
+    tab.shows("Sign in")
