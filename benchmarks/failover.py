@@ -69,12 +69,19 @@ class Client:
         return path if await self.status("PUT", path, body) == 204 else None
 
 
+def busy_seconds(server: LargeServer) -> float:
+    """How long its event loop has run, or has waited for a core."""
+    return (
+        sum(map(int, Path(f"/proc/{server.process.pid}/schedstat").read_text().split()[:2])) / 1e9
+    )
+
+
 async def settled(*servers: LargeServer) -> None:
-    """Wait until they have built their indexes, which shows as a drop in their use of CPU."""
-    used = [float("-inf")] * len(servers)
+    """Wait until they have built their indexes, which keeps them busy."""
+    busy = [float("-inf")] * len(servers)
     while True:
-        before, used = used, [each.cpu_seconds() for each in servers]
-        if all(now - then < 0.5 for then, now in zip(before, used, strict=True)):
+        before, busy = busy, list(map(busy_seconds, servers))
+        if all(now - then < 0.5 for then, now in zip(before, busy, strict=True)):
             return
         await asyncio.sleep(1)
 

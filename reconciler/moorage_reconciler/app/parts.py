@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import structlog
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from starlette.types import ASGIApp
 
 from moorage_common.errors import MoorageError
@@ -66,8 +67,6 @@ def scheduled(jobs: Sequence[Job]) -> Iterator[Callable[[], None]]:
 
     Gives a function that takes up changed intervals.
     """
-    from apscheduler.schedulers.asyncio import AsyncIOScheduler
-
     defaults = {"coalesce": True, "max_instances": 1, "misfire_grace_time": None}
     scheduler = AsyncIOScheduler(timezone="UTC", job_defaults=defaults)
     intervals: dict[str, float] = {}

@@ -57,6 +57,7 @@ class Linker:
     async def step(self, key: str) -> bool:
         """Try the link's step once. Whether that is no longer the one to make."""
         await self._tracker.caught_up(key.partition("/")[0])
+        await self._ledger.fresh()  # Another reconciler may have taken over, and changed the link.
         fleet = self._ledger.fleet
         if (link := fleet.get(LINKS, key)) is None or link.step is None:
             return True

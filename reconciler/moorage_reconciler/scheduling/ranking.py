@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection
 from operator import gt
 
-from moorage_reconciler.model.fleet import FleetView, Steps
+from moorage_reconciler.model.fleet import Fleet, FleetView, Steps
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_POOL, HOSTS_BY_ROOT
 from moorage_reconciler.model.instance import ORDERS_BY_HOST
 from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, Provider
+from moorage_reconciler.model.table import Index
 from moorage_reconciler.scheduling import weighers
 from moorage_reconciler.scheduling.cells import carry_over
 from moorage_reconciler.scheduling.prospects import Prospects, RankedHost, rank_of
@@ -23,14 +24,14 @@ _HOSTS_BETWEEN_PAUSES = 10
 class Ranking:
     """It only advises: a claim is checked in its own write, so a stale entry costs one try."""
 
-    def __init__(self, fleet: FleetView, weights: Weights) -> None:
+    def __init__(self, fleet: Fleet, weights: Weights) -> None:
         self.weights = weights
         self.best_first: list[RankedHost] = []
         self._by_host: dict[str, RankedHost] = {}
         self._prospects: dict[bytes, Prospects] = {}
         self._largest = Figures(1, 1, 1)
-        self._stale_hosts = {host.id for host in fleet.all(HOSTS)}
-        self._stale_roots = {each.root for each in fleet.all(PROVIDERS) if _lends(each)}
+        self._stale_hosts = set(fleet.records(HOSTS))
+        self._stale_roots = {each.root for each in fleet.find(_LENDERS, "lends")}
         self._lenders: dict[str, Provider] = {}
         self._failures: defaultdict[str, list[float]] = defaultdict(list)
 
@@ -153,3 +154,6 @@ class Ranking:
 
 def _lends(provider: Provider) -> bool:
     return SHARES_VIA_AGGREGATE in provider.traits
+
+
+_LENDERS = Index(PROVIDERS, lambda each: ("lends",) if _lends(each) else ())

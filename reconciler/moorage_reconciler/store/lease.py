@@ -32,6 +32,7 @@ TAKEOVER_SECONDS = 6.0
 """How long the beat must stand still while its holder is connected."""
 UNSEEN_SECONDS = 2.0
 """And while no lock of the holder's has been seen: on Galera, or after the server restarted."""
+_HANG_SECONDS = 1.5
 _CLOCK_RATE_MARGIN = 1.05
 _NOBODY = ""
 _SUPERSEDED = "another reconciler holds the lease"
@@ -61,7 +62,7 @@ class Lease(ABC):
         """Whether every earlier holder has stopped answering."""
         self._watched: tuple[int, str, int] = (0, _NOBODY, 0)
         self._still_since = (0, 0.0)
-        """With the session that has watched it so: an outage stops the holder's beats too."""
+        """With the session that has watched it so."""
         self._seen_locked = (0, "")
         self._stopping = threading.Event()
         self._beating = threading.Thread(target=self._beat, name="lease", daemon=True)
@@ -99,6 +100,7 @@ class Lease(ABC):
 
     def look(self) -> bool:
         """Whether the lease may be taken."""
+        sent = _now()
         [(epoch, holder, beat)] = self._looks.ask(
             f"SELECT epoch, holder, beat FROM {self._row.name}"
         )
@@ -111,7 +113,9 @@ class Lease(ABC):
         self.holder = "".join(machine_and_address[1:])
         # A holder of format 0001 signs with one word, locks nothing, and answers for longer.
         patience = self._patience_with(id) if machine_and_address else TAKEOVER_SECONDS
-        if has_moved or self._still_since[0] != self._looks.sessions:
+        # What has kept the database from us has kept it from the holder too.
+        was_away = self._still_since[0] != self._looks.sessions or _now() - sent > _HANG_SECONDS
+        if has_moved or was_away:
             self._still_since = (self._looks.sessions, _now())
         return _now() - self._still_since[1] >= min(patience, TAKEOVER_SECONDS)
 

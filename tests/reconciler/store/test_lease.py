@@ -44,6 +44,17 @@ def test_a_holder_gets_time_to_come_back_when_the_standbys_session_ended_too(pai
     assert standby.look_at_lease()
 
 
+def test_time_in_which_the_database_hung_does_not_count_against_the_holder(pair, monkeypatch):
+    _, standby = pair
+    ask, now, hung = standby.lease._looks.ask, lease._now, []
+    monkeypatch.setattr(lease, "_now", lambda: now() + sum(hung))
+    with monkeypatch.context() as hanging:
+        hanging.setattr(standby.lease._looks, "ask", lambda *query: hung.append(700) or ask(*query))
+        assert not standby.look_at_lease()
+    hung.append(700)
+    assert standby.look_at_lease()
+
+
 def test_a_holder_of_the_first_release_gets_the_time_that_it_counts_on(pair, monkeypatch):
     holder, standby = pair
     with holder.transaction() as connection:
