@@ -134,6 +134,7 @@ def test_a_snapshot_is_searched_from_its_sources_index(seed, monkeypatch):
             changed.apply({PROVIDERS: random_change(rng, changed)})
             providers = list(searched.all(PROVIDERS))
             query = random_query(rng, providers)
-            assert found(searched, query) == Counter(expected := all_candidates(providers, query))
+            expected = all_candidates(providers, query)
+            assert found(searched, query) == Counter(expected)
             answered += bool(expected)
     assert answered > 20
