@@ -8,7 +8,7 @@ PROJECT, POOL = "os-vol-tenant-attr:tenant_id", "os-vol-host-attr:host"
 CHAP_PASSWORD = "a-chap-password"
 
 _PAGE = 3
-_PROTOCOLS = {"nfs": "NFS", "iscsi": "iSCSI", "fc": "FC"}
+_PROTOCOLS = {"nfs": "NFS", "iscsi": "iSCSI", "rbd": "ceph", "fc": "FC"}
 _STATUSES = {"attached": "in-use", "attaching": "attaching", "reserved": "reserved"}
 
 

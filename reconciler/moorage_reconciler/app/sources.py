@@ -29,12 +29,14 @@ def add_sources(parts: Parts, tracker: Tracker) -> Sources:
     linker = Linker(tracker, sources.services)
     parts.link_services.update(sources.services)
     parts.workers.append(linker.work)
-    if config.cloud and config.networks == "neutron":
+    if config.cloud and sources.services:
         from moorage_reconciler.openstack.sources.opening import authenticator_for_events
 
         authenticator = authenticator_for_events(config.cloud, TokenAuth(parts.ledger))
-        parts.nova_events = NovaEvents(linker, authenticator)
-        parts.workers += [linker.watch_plugs, partial(_at_the_end, authenticator.aclose)]
+        parts.nova_events = NovaEvents(parts.ledger, linker, authenticator)
+        parts.workers.append(partial(_at_the_end, authenticator.aclose))
+    if config.networks == "neutron":
+        parts.workers.append(linker.watch_plugs)
     return sources
 
 

@@ -132,3 +132,15 @@ async def test_the_relay_is_for_hosts_and_serves_only_so_many(storage, site, mon
     assert (await fetch(site, "h1", id)).status_code == 503
     fail(storage, "glance", 502, times=0)
     assert (await fetch(site, "h1", id)).content == CONTENT
+
+
+async def test_cinder_is_told_which_attachment_a_guest_has(storage, site):
+    volume = storage.add_volume("root", content=CONTENT)
+    id = (await site.launched(volumes=[volume]))["id"]
+    path = f"/compute/v2.1/servers/{id}/os-volume_attachments/{volume}"
+    owner = {"X-Auth-Token": storage.token("web")}
+    answer = (await site.http.get(path, headers=owner)).json()["volumeAttachment"]
+    assert answer["attachment_id"] == storage.attachments_of(volume)[0]["id"]
+    assert (await site.http.get(path, headers={"X-Auth-Token": "forged"})).status_code == 401
+    await site.deleted(id)
+    assert (await site.http.get(path, headers=owner)).status_code == 404
