@@ -31,17 +31,20 @@ from tests.support.waiting import free_port, until
 _PATIENCE = 120
 
 
+def as_nfs(directory):
+    """The environment in which a libvirtd takes it for an NFS mount."""
+    source, library = Path(__file__).with_name("as_nfs.c"), directory / "as_nfs.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return {"LD_PRELOAD": str(library), "AS_NFS": str(directory)}
+
+
 @contextlib.contextmanager
 def migrating_libvirtds(storage="local", count=2):
     """Gives them, and the directory that they share. They look for certificates in that."""
     with contextlib.ExitStack() as stack:
         shared = Path(tempfile.mkdtemp(prefix="shared", dir="/tmp"))
         stack.callback(shutil.rmtree, shared, ignore_errors=True)
-        environment = {}
-        if storage == "nfs":
-            source, library = Path(__file__).with_name("as_nfs.c"), shared / "as_nfs.so"
-            subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-            environment = {"LD_PRELOAD": str(library), "AS_NFS": str(shared)}
+        environment = as_nfs(shared) if storage == "nfs" else {}
         shared.chmod(0o755)
         daemons, tls = [], f'migrate_tls_x509_cert_dir = "{shared}"\n'
         for _ in range(count):
