@@ -5,7 +5,7 @@ from typing import Literal
 from moorage_common.wire.base import Wire
 
 CheckStatus = Literal["ok", "warning", "failed"]
-Role = Literal["host", "reconciler"]
+MachineRole = Literal["host", "reconciler"]
 
 
 class DoctorCheck(Wire, frozen=True):
@@ -14,7 +14,7 @@ class DoctorCheck(Wire, frozen=True):
     detail: str
     fix: str | None = None
     """None if it is ok, or if `detail` says what to do."""
-    role: Role = "host"
+    role: MachineRole = "host"
 
 
 class DoctorReport(Wire, frozen=True):

@@ -14,7 +14,7 @@ from moorage_common.doctor.reaching import check_reconcilers
 from moorage_common.doctor.report import failed, show_checks
 from moorage_common.errors import MoorageError
 from moorage_common.local import SYSTEM_CONFIG_DIR, find_endpoint
-from moorage_common.wire.doctor import DoctorCheck, DoctorReport, Role
+from moorage_common.wire.doctor import DoctorCheck, DoctorReport, MachineRole
 from moorage_reconciler.cli.commands.db import SERVICE_CONFIG, DatabaseOptions
 from moorage_reconciler.cli.commands.serve import DATABASE
 from moorage_reconciler.cli.declaring import argument, command, option
@@ -22,7 +22,7 @@ from moorage_reconciler.cli.doctor.control_node import check_control_node
 from moorage_reconciler.cli.doctor.fleet import check_fleet
 from moorage_reconciler.cli.remote import Remote
 
-_INSTALLED: dict[Role, Path] = {
+_INSTALLED: dict[MachineRole, Path] = {
     "reconciler": SERVICE_CONFIG,
     "host": SYSTEM_CONFIG_DIR / "agent.toml",
 }
@@ -35,7 +35,7 @@ _INSTALLED: dict[Role, Path] = {
 )
 def doctor(
     remote: Remote,
-    role: Role | None = argument(
+    role: MachineRole | None = argument(
         "[host|reconciler]", "Default: each that is installed here, or else reconciler.", None
     ),
     config: Path | None = option("FILE", "agent.toml or reconciler.toml. Default: the service's."),
