@@ -18,6 +18,8 @@ from moorage_reconciler.model.table import Changes, Table
 from moorage_reconciler.store.sqlite import SqliteStore
 from moorage_reconciler.store.touched import TouchedRecords
 
+_FEW_CHANGES = 10_000
+
 log = structlog.get_logger()
 
 
@@ -26,9 +28,13 @@ def load(store: SqliteStore, tables: Collection[Table[Any]]) -> Changes:
     try:
         with store.image_path.open("rb") as file:
             token, touched = read_token(file, tables), TouchedRecords(store)
-            if touched.count_since(token) is None:
+            if (changes := touched.count_since(token)) is None:
                 raise UnusableImage("it is not of this database")
-            known, changed = _records_in(read_parts(file), tables), _Changed(touched, token)
+            known = _records_in(read_parts(file), tables)
+            if changes > max(_FEW_CHANGES, sum(map(len, known.values()))):
+                known.clear()
+                raise UnusableImage("too much has changed since, as after a restore")
+            changed = _Changed(touched, token)
             for table, records in known.items():
                 for key in changed.keys.get(table.name, ()):
                     records.pop(key, None)

@@ -28,14 +28,14 @@ from sqlalchemy import (
 
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory
-from moorage_reconciler.store import commit_log, records, revisions, sql
+from moorage_reconciler.store import commit_log, records, revisions, sql, touched
 from moorage_reconciler.store.base import Store
 from moorage_reconciler.store.lease import BEAT_SECONDS, TAKEOVER_SECONDS
 from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.schema import read_one_state, tables_of
 from moorage_reconciler.store.sqlite import DatabaseInUse, SqliteStore, locked
 
-_NOT_DATA = ("alembic_version", "commit_log", "lease")
+_NOT_DATA = ("alembic_version", "commit_log", "lease", *touched.TABLES)
 _NOT_DATA_KIND = "unbooked"
 """It is kept for standbys, and would grow stale in SQLite. Reconcilers count it again."""
 

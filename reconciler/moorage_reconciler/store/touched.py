@@ -11,7 +11,9 @@ from sqlalchemy import Connection
 
 from moorage_reconciler.store.sqlite import SqliteStore
 
-_TABLES = (
+TABLES = ("image", "touched")
+
+_CREATE = (
     "CREATE TABLE image (token TEXT NOT NULL, since INTEGER NOT NULL)",
     "CREATE TABLE touched (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT NOT NULL)",
 )
@@ -79,12 +81,12 @@ class TouchedRecords:
 
 
 def _are_watched(connection: Connection) -> bool:
-    return bool(connection.exec_driver_sql(_PARTS).scalar() == len(_TABLES) + len(_NOTED))
+    return bool(connection.exec_driver_sql(_PARTS).scalar() == len(TABLES) + len(_NOTED))
 
 
 def _begin_to_watch(connection: Connection) -> None:
     connection.exec_driver_sql("BEGIN")  # The driver would not begin one for DDL.
-    for name, statement in zip(("image", "touched"), _TABLES, strict=True):
+    for name, statement in zip(TABLES, _CREATE, strict=True):
         connection.exec_driver_sql(f"DROP TABLE IF EXISTS {name}")
         connection.exec_driver_sql(statement)
     for event, rows in _NOTED.items():

@@ -19,7 +19,8 @@ from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.tables import TABLES
-from moorage_reconciler.store import records
+from moorage_reconciler.store import maintenance, records
+from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.revisions import HEAD
 from moorage_reconciler.store.sqlite import SqliteStore
 from tests.support.ledgers import InlineExecutor, ManualClock, consumer, provider, uuid_of
@@ -114,6 +115,24 @@ async def test_an_edit_by_hand_is_loaded(store):
     execute(store, "UPDATE records SET body = json_set(body, '$.name', 'x') WHERE kind = 'host'")
     assert is_used(store)
     assert not image.load(store, TABLES)[CONSUMERS]
+
+
+async def test_a_file_that_has_an_image_can_be_restored_from_and_into(store, tmp_path):
+    def restore(source, target):
+        maintenance.restore(Location(target), source, replace=True, verify=lambda _: None)
+
+    path, other = Path(store.shown), tmp_path / "other.db"
+    async with writing(store) as (ledger, writer):
+        await writer.write()
+        restore(path, other)
+        before = loading.load(store, TABLES)
+        await ledger.write(lambda draft: draft.put(PROVIDERS, provider("new")))
+        await writer.write()
+    store.close()
+    restore(other, path)
+    with contextlib.closing(SqliteStore(path)) as restored:
+        assert is_used(restored)
+        assert image.load(restored, TABLES) == before
 
 
 class _Command:
