@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import threading
 
 import httpx
@@ -10,6 +11,7 @@ from playwright.sync_api import expect
 
 from tests.support.agents import domain, host_tree
 from tests.support.applying import SMALL_HOST
+from tests.support.ledgers import uuid_of
 from tests.support.moving_site import SimMover
 from tests.support.odd_demo import instance_named, token_for
 from tests.support.server import Server
@@ -226,6 +228,53 @@ def test_a_member_on_a_phone_creates_a_guest_and_powers_it_within_the_quota(tab,
     preview("new-2")
     expect(dialog).to_contain_text("It would exceed the quota for: vCPUs.")
     expect(dialog.get_by_role("button")).to_have_text(["Back", "Close"])
+
+
+def test_a_plan_under_way_is_cancelled(tab, server, hosts):
+    ids, hosts[0].stalled = launch(server, hosts, "c1"), True
+    main = tab.open(f"plans?kind=drain&host={hosts[0].name}")
+    for name in ("Apply…", "Make 1 move", "Cancel the plan…", "Call it off", "Close"):
+        tab.press(name)
+    expect(main.locator(".title .badge")).to_have_text(re.compile("stopping|cancelled"))
+    assert list(hosts[0].domains) == ids
+    expect(tab.open("plans").get_by_role("row").nth(1)).to_contain_text("cancelled it")
+
+
+def test_an_administrator_is_told_before_creating_whether_it_fits(tab, server, hosts):
+    server.http.post("/v1/flavors", json={"name": "vast", "vcpus": 99, "ramMb": 1024})
+    tab.open("guests?project=ops", "Guests")
+    tab.press("Create…")
+    tab.dialog.get_by_label("Name").fill("<i>vm")
+    tab.dialog.get_by_label("Flavor").select_option("vast")
+    tab.press("Preview")
+    expect(tab.dialog.get_by_role("link", name="See why")).to_be_visible()
+    expect(tab.dialog.get_by_role("button")).to_have_text(["Back", "Close"])
+    tab.press("Back")
+    tab.dialog.get_by_label("Flavor").select_option("small")
+    for name in ("Preview", "Create it"):
+        tab.press(name)
+    expect(tab.dialog).to_contain_text("It is built.")
+    made = instance_named(server, "<i>vm")
+    expect(tab.dialog.get_by_role("link")).to_have_text(["<i>vm", made["host"]])
+    assert made["project"] == "ops"
+
+
+def test_the_journal_names_a_rack_as_it_comes_and_a_bare_tree_shows_its_claims(tab, server, hosts):
+    main = tab.open(f"journal?host={hosts[0].name}")
+    expect(main).to_contain_text("No entry matches.")
+    server.http.patch(f"/v1/hosts/{hosts[0].name}", json={"rack": "r 7"}).raise_for_status()
+    expect(main.get_by_role("rowheader")).to_have_text(["rack r 7"])
+
+    uuid = server.http.post("/resource_providers", json={"name": "nova-1"}).json()["uuid"]
+    inventories = {"resource_provider_generation": 0, "inventories": {"VCPU": {"total": 8}}}
+    server.http.put(f"/resource_providers/{uuid}/inventories", json=inventories)
+    claim = {"allocations": {uuid: {"resources": {"VCPU": 3}}}, "consumer_generation": None}
+    claim |= {"project_id": "p", "user_id": "u", "consumer_type": "INSTANCE"}
+    server.http.put(f"/allocations/{uuid_of('server')}", json=claim).raise_for_status()
+    tab.open("host?name=nova-1", "nova-1")
+    expect(main.get_by_role("row", name=uuid_of("server"))).to_contain_text("VCPU 3")
+    server.http.delete(f"/allocations/{uuid_of('server')}").raise_for_status()
+    server.http.delete(f"/resource_providers/{uuid}").raise_for_status()
 
 
 def test_what_a_token_may_not_do_is_not_offered_and_a_revoked_one_is_signed_out(tab, server, hosts):

@@ -29,6 +29,10 @@ VIEWS = {
     "drift": "Drift",
     "plans?kind=drain&host=sim-c2": "Plans",
     "plans?kind=losses": "Plans",
+    "plans?kind=repair": "Plans",
+    "plans?kind=pack&maxMoves=3": "Plans",
+    "plans?kind=room&flavor=large&cold=on": "Plans",
+    "now?kind=drift": "Drift",
     "journal?host=sim-b4": "Journal",
     "explain?flavor=huge": "Explain",
 }

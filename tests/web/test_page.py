@@ -188,8 +188,10 @@ def test_drift_shows_evidence_and_totals_and_a_clean_host_says_so(tab):
     main.get_by_role("link", name="drift").click()
     expect(main).to_contain_text("The books match sim-c3.")
     expect(main).not_to_contain_text("drifted")
-    tab.page.get_by_label("Filter").fill("sim-c33")
-    expect(main).to_contain_text("No finding matches.")
+    main.get_by_role("link", name="the whole fleet").click()
+    for text, said in [("SIM-C2", "The books match sim-c2."), ("sim-c22", "No finding matches.")]:
+        tab.page.get_by_label("Filter").fill(text)
+        expect(main).to_contain_text(said)
 
 
 def test_the_journal_names_guest_host_and_run_and_back_returns_to_the_same_place(tab):
@@ -201,7 +203,7 @@ def test_the_journal_names_guest_host_and_run_and_back_returns_to_the_same_place
     expect(memory.locator("del")).not_to_contain_text("reserved 65,536")
     expect(memory.locator("ins")).to_contain_text("reserved 65,536")
     tab.open("journal?consumer=+DB-3")
-    expect(main.locator("summary")).to_have_text([re.compile(r"db-3 on sim-b2.*[0-9a-f]{12}$")])
+    expect(main.locator("summary")).to_have_text([re.compile("db-3 on sim-b2.*run [0-9a-f]{12}")])
 
     tab.open("journal")
     row = main.locator("details").nth(40)

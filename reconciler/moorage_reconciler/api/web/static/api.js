@@ -8,6 +8,7 @@ const API = new URL("../v1/", import.meta.url);
 const TOKEN = `moorage.token ${API.pathname}`;
 const REST_MS = 3000;
 const LONGEST_REST_MS = 300_000;
+const LONGEST_RETRY_MS = 30_000;
 const LONGEST_READ_MS = 600_000;
 /** A read rests so many times as long as it took, so that a tab takes little of a large fleet's reconciler. */
 const TIMES_RESTED = 30;
@@ -25,6 +26,7 @@ const answers = new Map();
 const wakers = new Set();
 const readAtChange = new Map();
 let changes = 0;
+let roundTrip = 0;
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 
@@ -59,6 +61,14 @@ async function request(path, { headers, ...options }) {
 
 export async function get(path, values = {}, signal = undefined) {
   return JSON.parse(await request(path + queryString(values), { signal }));
+}
+
+/** It costs the reconciler nothing, so its time is the network's, which is no reason to read less often. */
+export async function whoami(signal) {
+  const began = performance.now();
+  const me = await get("whoami", {}, signal);
+  roundTrip = performance.now() - began;
+  return me;
 }
 
 /** A request with a body that changes nothing. */
@@ -99,12 +109,13 @@ function remember(url, text) {
   return answer.data;
 }
 
-async function follow(path, values, { every = REST_MS, once, shared }, signal, tell) {
+async function follow(path, values, { every = REST_MS, once, shared, cheap }, signal, tell) {
   const url = path + queryString(values);
   let data = answers.get(url)?.data;
   while (!signal.aborted) {
     const [began, before] = [performance.now(), changes];
     const again = shared && (readAtChange.get(path) ?? 0) < changes;
+    const earned = () => TIMES_RESTED * (performance.now() - began - roundTrip);
     let pause = every;
     try {
       if (again) readAtChange.set(path, changes);
@@ -112,14 +123,14 @@ async function follow(path, values, { every = REST_MS, once, shared }, signal, t
       data = remember(url, await request(path + queryString({ ...values, again }), { signal: limit }));
       tell({ url, data });
       if (once) return;
-      if (!shared) pause = Math.max(every, Math.min(TIMES_RESTED * (performance.now() - began), LONGEST_REST_MS));
+      if (!shared && !cheap) pause = Math.max(every, Math.min(earned(), LONGEST_REST_MS));
     } catch (error) {
       if (signal.aborted) return;
       const isRefused = error.status < 500 && error.status !== 429;
       if (isRefused) data = void answers.delete(url);
       tell({ url, data, error });
       if (once && isRefused) return;
-      pause = Math.max(every, REST_MS, Math.min(TIMES_RESTED * (performance.now() - began), 30_000));
+      pause = Math.max(every, REST_MS, Math.min(earned(), LONGEST_RETRY_MS));
     }
     await rest(before === changes ? pause : 0, signal);
   }
@@ -129,7 +140,8 @@ async function follow(path, values, { every = REST_MS, once, shared }, signal, t
  * Reads `path`, unless it is null, and again whenever that is due. Gives `{data, error}`.
  *
  * `once` is for a preview, which must hold still. `keep` shows the last answer until that for other
- * values has come. `shared` is for a route whose answers the reconciler keeps and paces itself.
+ * values has come. `shared` is for a route whose answers the reconciler keeps and paces itself,
+ * and `cheap` for one that is quick whatever the size of the fleet.
  */
 export function useLive(path, values = {}, options = {}) {
   const url = path && path + queryString(values);

@@ -1,6 +1,6 @@
 // Who is signed in, and whether the reconciler answers.
 
-import { get, hasToken, readAgain, rest, setToken } from "./api.js";
+import { hasToken, readAgain, rest, setToken, whoami } from "./api.js";
 import { failure, field, h } from "./dom.js";
 import { useContext, useEffect, useState } from "./vendor/hooks.js";
 import { createContext } from "./vendor/preact.js";
@@ -18,7 +18,7 @@ async function beat(signal, tell) {
   let [known, heardAt, wasLost] = [undefined, undefined, false];
   while (!signal.aborted) {
     try {
-      const me = await get("whoami", {}, AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]));
+      const me = await whoami(AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]));
       if (JSON.stringify(me) !== JSON.stringify(known)) known = me;
       if (wasLost) readAgain();
       if (wasLost || !heardAt || known === me) tell({ me: known });

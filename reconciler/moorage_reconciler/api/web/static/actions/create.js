@@ -142,7 +142,11 @@ function Preview({ wanted, flavor, back }) {
 }
 
 function Build({ created }) {
-  const { data, error } = useLive(may(useMe(), "GetInstance") ? instancePath(created) : null, {}, { every: 1000 });
+  const { data, error } = useLive(
+    may(useMe(), "GetInstance") ? instancePath(created) : null,
+    {},
+    { every: 1000, cheap: true },
+  );
   return loaded({ data: data ?? created, error }, (now) => [
     h("p", guestLink(now.id, now.name), " ", instanceState(now), now.host && [" on ", hostLink(now.host)]),
     now.note && h("p.notice", now.note),

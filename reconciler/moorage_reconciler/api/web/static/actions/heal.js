@@ -62,7 +62,7 @@ function findingList(findings) {
 }
 
 function RunProgress() {
-  const { phase = "idle", done = 0, total = 0 } = useLive("heal/progress", {}, { every: 500 }).data ?? {};
+  const { phase = "idle", done = 0, total = 0 } = useLive("heal/progress", {}, { every: 500, cheap: true }).data ?? {};
   const text = phase === "idle" ? "Working…" : `${phase}: ${number(done)} of ${number(total)}`;
   return [h("p", { role: "status" }, text), meter(percent(done, total), "Progress", "progressbar")];
 }

@@ -37,7 +37,7 @@ export function Power({ instance, verb }) {
 }
 
 function Progress({ asked }) {
-  const { data, isOld, error } = useLive(instancePath(asked), {}, { every: 1000 });
+  const { data, isOld, error } = useLive(instancePath(asked), {}, { every: 1000, cheap: true });
   return loaded({ data: (!isOld && data) || asked, error }, (now) => {
     const id = (asked.action ?? asked.lastAction)?.id;
     if (now.action && now.action.id === id)

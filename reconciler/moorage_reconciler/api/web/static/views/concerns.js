@@ -37,11 +37,17 @@ export function ranked({ concerns }, kinds = Object.keys(KINDS)) {
   );
 }
 
+/** Said of what is old enough to mislead, as a large fleet's drift can be. */
+export function asOf(kinds) {
+  const age = Math.max(...kinds.map((each) => each.ageSeconds));
+  return age > OLD_SECONDS && h("span.quiet", ` as of ${duration(age)} ago`);
+}
+
 /** `scope` is what a heal from here covers. */
 export function concernCard({ kind, heading, tone, total, first, ageSeconds }, scope = {}) {
   const actions = {
     drift: [
-      !scope.consumer && buttonLink("Evidence", "drift", { filter: scope.host }),
+      !scope.consumer && buttonLink("Evidence", "drift", { host: scope.host }),
       button("Heal…", opens(Heal, scope)),
     ],
     group: buttonLink("Plan a repair", "plans", { kind: "repair" }),
@@ -53,7 +59,7 @@ export function concernCard({ kind, heading, tone, total, first, ageSeconds }, s
     h(
       "div.head",
       h("h2", heading, " ", badge(number(total), tone)),
-      ageSeconds > OLD_SECONDS && h("span.quiet", `as of ${duration(ageSeconds)} ago`),
+      asOf([{ ageSeconds }]),
       h("div.actions", [actions[kind]]),
     ),
     h(

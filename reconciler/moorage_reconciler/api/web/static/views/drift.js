@@ -9,54 +9,59 @@ import { counted, domainState, holdings, lastReport, loose, repairOf, words } fr
 
 const MOST_OPEN = 5;
 const STANDINGS = {
-  drift: { rank: 0, tone: "bad", verdict: "The books have drifted." },
-  incomplete: { rank: 1, tone: "warn", verdict: "Some of the fleet cannot be checked." },
-  ok: { rank: 2, tone: "good", verdict: "The books match the hosts." },
+  drift: { rank: 0, tone: "bad", text: "The books have drifted." },
+  incomplete: { rank: 1, tone: "warn", text: "Some of the fleet cannot be checked." },
+  ok: { rank: 2, tone: "good", text: "The books match the hosts." },
 };
 // The button says that.
 const HOW_TO_APPLY = "Nothing was changed.";
 
 export function Drift({ values }) {
-  const [{ filter }, bind] = useFilters(values);
+  const [{ filter, host }, bind] = useFilters(values);
   const read = useLive("heal/preview", {}, { every: 5000 });
   const report = read.data;
   const all = report?.findings.toSorted((a, b) => STANDINGS[a.standing].rank - STANDINGS[b.standing].rank) ?? [];
-  const found = all.filter((each) => searchable(each).includes(loose(filter)));
+  const within = all.filter((each) => !host || each.hosts.includes(host));
+  const found = within.filter((each) => searchable(each).includes(loose(filter)));
   const rows = (some) =>
     h(
       "div.stack",
       some.map((each) => finding(each, found.length <= MOST_OPEN)),
     );
 
-  function draw() {
-    const { tone, verdict } = STANDINGS[found[0]?.standing ?? "ok"];
+  function verdict() {
+    const narrowedTo = within.length || !host ? filter?.trim() : host;
+    if (narrowedTo && !found.length) return h(Unmatched, { text: narrowedTo, all });
+    const { tone, text } = STANDINGS[found[0]?.standing ?? "ok"];
     const notes = report.notes.filter((each) => !each.startsWith(HOW_TO_APPLY));
-    return [
-      (all.length > 0 || filter !== undefined) &&
-        h("div.controls", field("Filter by kind, host or guest", h("input", { type: "search", ...bind("filter") }))),
-      loose(filter) && !found.length
-        ? h(Unmatched, { text: filter.trim() })
-        : h(
-            `p.notice.${tone}`,
-            h("b", verdict),
-            notes.map((each) => [" ", withCode(each)]),
-          ),
-      inParts("findings", found, rows),
-    ];
+    return h(
+      `p.notice.${tone}`,
+      h("b", text),
+      notes.map((each) => [" ", withCode(each)]),
+    );
   }
-  const checked =
-    report &&
-    `${counted(all.length, "finding")} among ${counted(report.hosts, "host")} and ${counted(report.consumers, "claim")}`;
-  const canHeal = all.some((each) => each.outcome === "planned");
-  return [title("Drift", checked, canHeal && button("Heal the fleet…", opens(Heal), "primary")), loaded(read, draw)];
+  const input = field("Filter by kind, host or guest", h("input", { type: "search", ...bind("filter") }));
+  const draw = () => [
+    (within.length > 0 || filter !== undefined) && h("div.controls", input),
+    verdict(),
+    inParts("findings", found, rows),
+  ];
+  const scope = host
+    ? ["on ", hostLink(host), " · ", link("the whole fleet", "drift")]
+    : report &&
+      `${counted(all.length, "finding")} among ${counted(report.hosts, "host")} and ${counted(report.consumers, "claim")}`;
+  const canHeal = within.some((each) => each.outcome === "planned");
+  const heal = canHeal && button(`Heal ${host ? "this host" : "the fleet"}…`, opens(Heal, { host }), "primary");
+  return [title("Drift", scope, heal), loaded(read, draw)];
 }
 
-/** Only a host that exists is called clean. */
-function Unmatched({ text }) {
+/** Only a host that exists, and that none of `all` the findings is about, is called clean. */
+function Unmatched({ text, all }) {
   const asked = useSettled(text);
   const { data } = useLive("trees", { host: asked }, { once: true });
   const tree = asked === text && data?.trees[0];
-  return tree?.host ? h("p.notice.good", h("b", `The books match ${tree.name}.`)) : empty("No finding matches.");
+  const isClean = tree?.host && !all.some((each) => each.hosts.includes(tree.name));
+  return isClean ? h("p.notice.good", h("b", `The books match ${tree.name}.`)) : empty("No finding matches.");
 }
 
 function searchable({ kind, guest, consumer, hosts }) {

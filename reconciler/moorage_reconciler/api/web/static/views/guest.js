@@ -8,7 +8,7 @@ import { badge, button, empty, facts, h, joined, loaded, section, table, title, 
 import { holdings, instanceState, meter, moment, sizeOf } from "../format.js";
 import { may, useMe } from "../session.js";
 import { useLayoutEffect, useRef } from "../vendor/hooks.js";
-import { concernCard, ranked, useAttention } from "./concerns.js";
+import { asOf, concernCard, ranked, useAttention } from "./concerns.js";
 
 const LOG_LINES = 500;
 const LOG_EVERY_MS = 10_000;
@@ -17,8 +17,8 @@ const ESCAPE_CODES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*|.)|[\x00-\x08\x0b-
 
 export function Guest({ values: { id = "" } }) {
   const me = useMe();
-  const read = useLive(`guests/${encodeURIComponent(id)}`);
-  const ownRead = useLive(read.data?.project ? instancePath(read.data) : null);
+  const read = useLive(`guests/${encodeURIComponent(id)}`, {}, { cheap: true });
+  const ownRead = useLive(read.data?.project ? instancePath(read.data) : null, {}, { cheap: true });
   const instance = ownRead.data;
   const guest = read.data && (instance || !read.data.project) ? { ...read.data, instance } : undefined;
   const attention = useAttention({ guest: guest?.id }, me.admin && guest).data;
@@ -30,7 +30,7 @@ export function Guest({ values: { id = "" } }) {
       section("About", h("div.card", facts(about(guest, me)))),
       h(
         "div",
-        me.admin && section("Holds", h("div.card", holdings(guest.allocations))),
+        me.admin && section("What it holds", h("div.card", holdings(guest.allocations))),
         instance && section("Addresses", addresses(instance)),
       ),
     ),
@@ -78,7 +78,7 @@ function concerns(attention, { id, name, hosts }) {
   const found = ranked(attention, ["drift", "unchecked", "hold", "group"]);
   const isClean = hosts.length > 0 && found.slice(0, 2).every((each) => each.total === 0);
   return [
-    isClean && h("ul.checks", h("li.good", "No drift found")),
+    isClean && h("ul.checks", h("li.good", "No drift found", asOf(found))),
     h(
       "div.concerns",
       found.filter((each) => each.total).map((each) => concernCard(each, { consumer: id, name: name ?? id })),

@@ -40,14 +40,15 @@ export function HeatMap({ hosts, resourceClass }) {
   const tell = ({ target }) =>
     (readout.current.textContent = target.closest(".cell")?.ariaLabel ?? readout.current.textContent);
   const events = { onMouseOver: tell, onFocusIn: (event) => (tell(event), stopAt(event.target)), onKeyDown: moveByKey };
-  return [
+  return h(
+    "div",
     h(
       `div.map.${labelled ? "labelled" : "dense"}`,
       { ref: map, role: "group", "aria-label": `Use of ${resourceClass} by rack. ${HINT}`, ...events },
       racks.flatMap(inCards).map(([name, members]) => rack(name, members, resourceClass, labelled)),
     ),
     h("p.readout", { ref: readout }),
-  ];
+  );
 }
 
 /** A fleet that declares no racks is cut up too, so that what is out of sight is not laid out. */

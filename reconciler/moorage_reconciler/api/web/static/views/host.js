@@ -6,7 +6,7 @@ import { buttonLink, guestLink, inParts, link } from "../address.js";
 import { useLive } from "../api.js";
 import { badge, button, empty, h, joined, loaded, section, table, title, withCode } from "../dom.js";
 import { byClass, byName, domainState, holdings, lastReport, meter, number, percent, totals } from "../format.js";
-import { concernCard, ranked, useAttention } from "./concerns.js";
+import { asOf, concernCard, ranked, useAttention } from "./concerns.js";
 
 // Its own troubles are told in more detail below.
 const CONCERNS = ["drift", "group", "failed", "hold", "loss", "unchecked", "plan", "move"];
@@ -37,7 +37,7 @@ function about({ name, host }) {
   const place = Object.entries(host.topology).map(([level, value]) => `${level} ${value}`);
   return [
     [...place, `${host.layout} layout`, lastReport(host), ""].join(" · "),
-    joined([link("drift", "drift", { filter: name }), ...links]),
+    joined([link("drift", "drift", { host: name }), ...links]),
   ];
 }
 
@@ -49,9 +49,10 @@ function actions({ name, host }) {
 }
 
 function concerns(attention, { name, host }) {
-  const isClean = host && ranked(attention, ["drift", "unchecked"]).every((each) => each.total === 0);
+  const books = ranked(attention, ["drift", "unchecked"]);
+  const isClean = host && books.every((each) => each.total === 0);
   return [
-    isClean && h("ul.checks", h("li.good", "Its books match what it runs")),
+    isClean && h("ul.checks", h("li.good", "Its books match what it runs", asOf(books))),
     h(
       "div.concerns",
       ranked(attention, CONCERNS)

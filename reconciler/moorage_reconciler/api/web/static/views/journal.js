@@ -54,8 +54,8 @@ function entry({ number: id, at, run, action, who, why, hosts, guests, aggregate
     h("span.quiet", moment(at)),
     badge(action),
     h("b", [some(names), some(hosts)].filter(Boolean).join(" on ")),
-    h("span.grow", withCode(why)),
-    h("span.quiet", `${who} · `, h("code", run)),
+    h("span.aside", `${who} · run `, h("code", run)),
+    h("span.why", withCode(why)),
   ];
   const factsOf = (state) => providerFacts(state, aggregates);
   const content = () => [

@@ -3,7 +3,7 @@
 import { link } from "../address.js";
 import { empty, h, loaded, section, title } from "../dom.js";
 import { counted, number, totals } from "../format.js";
-import { KINDS, concernCard, ranked, useAttention } from "./concerns.js";
+import { KINDS, asOf, concernCard, ranked, useAttention } from "./concerns.js";
 
 export const noHosts = () =>
   empty("No host has reported yet. Start an agent with ", h("code", "moorage-agent run"), ".");
@@ -44,7 +44,7 @@ function everything(attention) {
       h("b", { role: "status" }, verdict),
       h(
         "ul.checks",
-        clear.map((each) => h("li.good", each.clear)),
+        clear.map((each) => h("li.good", each.clear, asOf([each]))),
         unknown.map((each) => h("li.busy", `Checking: ${each.heading.toLowerCase()}`)),
       ),
     ),
