@@ -131,7 +131,7 @@ def describe_hold(hold: Hold) -> str:
     return f"it is on hold since {hold.who} undid run {hold.run}; see `moorage holds`"
 
 
-class Findings:
+class HeldFindings:
     """Of each sort it holds only so many, and counts the rest, which are left to a later run."""
 
     def __init__(self) -> None:

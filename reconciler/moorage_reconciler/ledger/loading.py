@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, repeat
 from operator import attrgetter
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import astuple, force_setattr
@@ -22,6 +22,7 @@ from moorage_reconciler.model.instance import INSTANCES, REPEATED_IN_INSTANCES, 
 from moorage_reconciler.model.provider import PROVIDERS, Provider
 from moorage_reconciler.model.shared_tree import shared_tree
 from moorage_reconciler.model.table import Changes, Table
+from moorage_reconciler.store.base import Source
 
 R = TypeVar("R")
 
@@ -30,10 +31,6 @@ _CHUNK = 500
 
 class DamagedLedger(MoorageError):
     """The database holds something that no release wrote."""
-
-
-class Source(Protocol):
-    def load(self, table: str, /) -> Iterator[str]: ...
 
 
 class _StoredHost(Host, frozen=True):

@@ -82,7 +82,7 @@ class Fleet(FleetView):
         }
         self._trees: dict[str, Tree] = self._records[_TREES]
         self._indexes: dict[Table[Any], dict[Index[Any], Posted]] = {}
-        self._snapshots: WeakSet[Snapshot] = WeakSet()
+        self._snapshots: WeakSet[FleetSnapshot] = WeakSet()
         self._watchers: list[Watcher] = []
         self._summaries: dict[type[Summary], Any] = {}
         self._followed: tuple[Touched, int] = ((), 0)
@@ -173,9 +173,9 @@ class Fleet(FleetView):
         for each in self._summaries.values():
             each.note(view, changed)
 
-    def snapshot(self) -> "Snapshot":
+    def snapshot(self) -> "FleetSnapshot":
         """A fleet that later writes leave alone. Taking it copies nothing."""
-        self._snapshots.add(snapshot := Snapshot(self))
+        self._snapshots.add(snapshot := FleetSnapshot(self))
         return snapshot
 
     def watch(self, watcher: Watcher) -> None:
@@ -220,7 +220,7 @@ class Fleet(FleetView):
         return {root: Tree(own[root], own) if own else None for root, own in members.items()}
 
 
-class Snapshot(Fleet):
+class FleetSnapshot(Fleet):
     """It reads through to its source, which hands it each record before replacing that.
 
     A table is copied only for a reader that wants all of it. `apply` leaves the source alone.

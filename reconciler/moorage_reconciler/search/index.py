@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Collection, Iterable
 from weakref import WeakValueDictionary
 
-from moorage_reconciler.model.fleet import Fleet, Snapshot, Steps
+from moorage_reconciler.model.fleet import Fleet, FleetSnapshot, Steps
 from moorage_reconciler.model.provider import Provider, Tree
 from moorage_reconciler.model.table import Changes
 from moorage_reconciler.search.bits import Bits, members, union
@@ -56,7 +56,7 @@ class SearchIndex:
         for root in roots:
             self._stale[root] = None
 
-    def fork(self, fleet: Snapshot) -> "SearchIndex":
+    def fork(self, fleet: FleetSnapshot) -> "SearchIndex":
         """For a snapshot of this fleet. Call it right after `snapshot`."""
         fork = SearchIndex(fleet, fleet.differing_roots)
         fork._columns, fork._snapshot = self._columns.copy(None), self._snapshot
@@ -167,7 +167,7 @@ class SearchIndex:
 class _ForkedIndex:
     """A snapshot differs from its source in a few trees, so it starts from the source's columns."""
 
-    def __init__(self, fleet: Snapshot) -> None:
+    def __init__(self, fleet: FleetSnapshot) -> None:
         self._fleet = fleet
 
     def snapshot(self) -> Steps[Columns]:
@@ -176,7 +176,7 @@ class _ForkedIndex:
 
 
 def _caught_up(fleet: Fleet) -> Steps[SearchIndex]:
-    if isinstance(fleet, Snapshot):
+    if isinstance(fleet, FleetSnapshot):
         index = (yield from _caught_up(fleet.source)).fork(fleet)
     else:
         index = _kept_index(fleet)
@@ -190,7 +190,7 @@ _INDEXES: WeakValueDictionary[int, SearchIndex] = WeakValueDictionary()
 
 def index_of(fleet: Fleet) -> SearchIndex | _ForkedIndex:
     """It is made on first use and kept up from then on."""
-    return _ForkedIndex(fleet) if isinstance(fleet, Snapshot) else _kept_index(fleet)
+    return _ForkedIndex(fleet) if isinstance(fleet, FleetSnapshot) else _kept_index(fleet)
 
 
 def _kept_index(fleet: Fleet) -> SearchIndex:

@@ -117,12 +117,13 @@ async def test_an_edit_by_hand_is_loaded(store):
     assert not image.load(store, TABLES)[CONSUMERS]
 
 
-async def test_a_file_that_has_an_image_can_be_restored_from_and_into(store, tmp_path):
+async def test_a_file_that_has_an_image_can_be_restored_from_and_into(tmp_path):
     def restore(source, target):
         maintenance.restore(Location(target), source, replace=True, verify=lambda _: None)
 
-    path, other = Path(store.shown), tmp_path / "other.db"
-    async with writing(store) as (ledger, writer):
+    path, other = tmp_path / "live.db", tmp_path / "other.db"
+    async with writing(store := SqliteStore(path)) as (ledger, writer):
+        await ledger.write(lambda draft: draft.put(PROVIDERS, provider("old")))
         await writer.write()
         restore(path, other)
         before = loading.load(store, TABLES)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage_reconciler.heal.findings import (
     Finding,
-    Findings,
+    HeldFindings,
     braked,
     cap_releases,
     describe_hold,
@@ -18,7 +18,7 @@ from moorage_reconciler.heal.judge.case import DarkHost, HealContext, gather
 from moorage_reconciler.heal.judge.guest import judge_guest
 from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER
 from moorage_reconciler.model.evidence import patience_with
-from moorage_reconciler.model.fleet import Fleet, Snapshot, Steps
+from moorage_reconciler.model.fleet import Fleet, FleetSnapshot, Steps
 from moorage_reconciler.model.healing import HOLDS, LAST_LISTS
 from moorage_reconciler.model.host import HOSTS, Host
 from moorage_reconciler.model.on_host import own_providers, providers_of
@@ -48,7 +48,7 @@ def plan_heal(context: HealContext, progress: Callable[[int, int], None]) -> Ste
     context = yield from _with_hosts(context)
     hosts = _hosts_in_scope(context)
     suspects, total = yield from _suspects(context, hosts, progress)
-    judged = Findings()
+    judged = HeldFindings()
     for done, uuid in enumerate(suspects, total - len(suspects)):
         if finding := judge_with_brakes(uuid, context):
             judged.add(finding)
@@ -140,8 +140,8 @@ def _providers_in_scope(fleet: Fleet, only: Host | None) -> Iterable[Mapping[str
     return (tree.providers for tree in fleet.trees.values())
 
 
-def _snapshot(context: HealContext) -> Snapshot:
-    assert isinstance(context.fleet, Snapshot)
+def _snapshot(context: HealContext) -> FleetSnapshot:
+    assert isinstance(context.fleet, FleetSnapshot)
     return context.fleet
 
 
