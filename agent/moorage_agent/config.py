@@ -16,6 +16,7 @@ from moorage_agent.patterns import Patterns, device_patterns
 from moorage_common.config import Section
 from moorage_common.durations import Duration, parse_duration
 from moorage_common.pci import parse_address
+from moorage_common.typed import loose
 from moorage_common.wire.base import MAX_AMOUNT, Count, Name, Positive
 from moorage_common.wire.tree import TreeLayout
 
@@ -185,7 +186,7 @@ class AgentLaunchConfig(Section, frozen=True):
     parallel_builds: Annotated[int, Meta(ge=1, le=256)] = 4
     max_image_gb: Annotated[float, Meta(gt=0, le=1e6)] = 100
     download_timeout: Duration = "1h"
-    volume_protocols: tuple[Literal["rbd", "iscsi"], ...] = ()
+    volume_protocols: tuple[Name, ...] = ()
     shares: Annotated[dict[Name, Name], Meta(max_length=1024)] = {}
     storage_ip: Name | None = None
 
@@ -198,6 +199,15 @@ class AgentLaunchConfig(Section, frozen=True):
                 raise ValueError(f"shares: expected an absolute path for {share!r}, got {path!r}")
         if self.storage_ip:
             _parsed("storage_ip", ipaddress.ip_address, self.storage_ip)
+        for name in self.volume_protocols:
+            if loose(name) not in ("rbd", "iscsi"):
+                raise ValueError(
+                    f"volume_protocols: expected rbd or iscsi, got {name!r}; NFS takes `shares`"
+                )
+
+    @property
+    def protocols(self) -> list[str]:
+        return [*map(loose, self.volume_protocols), *(["share"] if self.shares else [])]
 
 
 class MigrationConfig(Section, frozen=True):

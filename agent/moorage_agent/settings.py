@@ -41,8 +41,7 @@ class Settings:
     @property
     def abilities(self) -> tuple[str, ...]:
         """What the configuration lets the reconciler ask for, besides builds."""
-        launch = self.config.launch
-        protocols = (*launch.volume_protocols, *(["share"] if launch.shares else []))
+        protocols = self.config.launch.protocols
         allowed = dict.fromkeys(map(volume_ability, protocols), self.launches) | {
             RELAYED_IMAGES: self.launches,
             SEED: self.launches,

@@ -14,7 +14,7 @@ from moorage_common.errors import MoorageError
 SILENCE_SECONDS = 60.0
 _CHUNK_BYTES = 1024**2
 
-Content = tuple[int, Iterator[bytes]]
+OpenedImage = tuple[int, Iterator[bytes]]
 """The size that it announces, and its bytes."""
 
 
@@ -28,7 +28,7 @@ class NoSuchImage(Unfetchable):
 
 def open_image(
     url: str, silence: float = SILENCE_SECONDS
-) -> contextlib.AbstractContextManager[Content]:
+) -> contextlib.AbstractContextManager[OpenedImage]:
     with contextlib.suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https"):
@@ -46,7 +46,7 @@ def shown(url: str) -> str:
 
 
 @contextlib.contextmanager
-def _from_file(path: Path) -> Iterator[Content]:
+def _from_file(path: Path) -> Iterator[OpenedImage]:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -59,7 +59,7 @@ def _from_file(path: Path) -> Iterator[Content]:
 
 
 @contextlib.contextmanager
-def _from_server(url: str, silence: float) -> Iterator[Content]:
+def _from_server(url: str, silence: float) -> Iterator[OpenedImage]:
     try:
         with httpx.stream(
             "GET",

@@ -56,14 +56,17 @@ class CloudPair(Pair):
 
 
 @pytest.fixture
-def pair(cloud, tmp_path, monkeypatch):
+def pair(request, cloud, tmp_path, monkeypatch):
     cloud.need_user("demo")
     (clouds := tmp_path / "clouds.yaml").write_text(
         json.dumps({"clouds": {"it": cloud.cloud_entry("service")}})
     )
     monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(clouds))
-    launch = f'volume_protocols = ["iscsi"]\nshares = {{ "{SHARE}" = "{cloud.services.share}" }}'
-    with CloudPair(tmp_path, "nfs", reconciler=AGAIN + SOURCES, launch=launch, **QUICK) as running:
+    launch = f'volume_protocols = ["iSCSI"]\nshares = {{ "{SHARE}" = "{cloud.services.share}" }}'
+    storage = getattr(request, "param", "nfs")
+    with CloudPair(
+        tmp_path, storage, reconciler=AGAIN + SOURCES, launch=launch, **QUICK
+    ) as running:
         yield running
 
 
@@ -119,6 +122,7 @@ def test_an_evacuated_guest_gets_its_volume_on_the_next_host(cloud, pair):
     assert_free(cloud, volume)
 
 
+@pytest.mark.parametrize("pair", ["local"], indirect=True)
 def test_volumes_come_and_go_on_a_guest_from_glance(cloud, pair, tmp_path):
     content = as_qcow2(boot_image("hello from Glance", shuts_down=True), tmp_path)
     image = cloud.add_image("hello", content, "demo", disk_format="qcow2")
@@ -140,13 +144,17 @@ def test_volumes_come_and_go_on_a_guest_from_glance(cloud, pair, tmp_path):
         cloud.attachments_of(volumes[1])[0]["connection_info"]["auth_password"]
     )
     pair.assert_not_on_hosts(cloud.cloud_entry("service")["auth"]["password"])
+    pair.do("migrate", guest, "--cold")
+    assert pair.home_of(guest) is not home
+    pair.home_of(guest).wait_for_console("hello from Glance")
     for each in volumes:
+        assert_is_on(cloud, pair, each, pair.home_of(guest))
         pair.do("detach", guest, each)
         until(lambda id=each: not cloud.volume(id)["metadata"], "Cinder to follow", 120)
         assert_free(cloud, each)
     assert (serials(), pair.secrets()) == ([], {})
 
-    (cloud.services.directory / "images" / image).unlink()  # The cache has it.
+    (cloud.services.directory / "images" / image).unlink()  # Both caches have it.
     pair.tenant.wait_for(pair.tenant.create("second", flavor="tiny", image=image), "ACTIVE")
 
 

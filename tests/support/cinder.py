@@ -105,10 +105,12 @@ class CinderStandIn:
             return refusal(400, f"Invalid volume: status must be available, but is {status}.")
         made = {"id": str(uuid4()), "volume_id": volume_uuid, "instance": instance_uuid}
         made |= {"status": "reserved", "connection_info": {}}
+        self.attachments[made["id"]] = made
+        if connector and connector["host"] == "unzoned":
+            return refusal(500, "Unable to create attachment for volume.")
         if connector:
             info = self._connection(volume_uuid) | self.connection_info
             made |= {"status": "attaching", "host": connector["host"], "connection_info": info}
-        self.attachments[made["id"]] = made
         return 200, {"attachment": made}
 
     def _connection(self, id):

@@ -20,9 +20,9 @@ from moorage_reconciler.model.errors import Invalid, Unauthenticated, Unavailabl
 from moorage_reconciler.openstack.clients import session
 from moorage_reconciler.openstack.clients.clouds import find_cloud
 from moorage_reconciler.openstack.config import SourcesConfig
-from moorage_reconciler.openstack.sources.cinder import Cinder
+from moorage_reconciler.openstack.sources.cinder import CinderVolumes
 from moorage_reconciler.openstack.sources.cloud import Cloud
-from moorage_reconciler.openstack.sources.glance import Glance
+from moorage_reconciler.openstack.sources.glance import GlanceImages
 from tests.support.launching import INSTANCES
 from tests.support.linked_site import SMALLER, LinkedSite
 
@@ -130,7 +130,7 @@ class GlanceCases:
     async def test_a_project_has_its_own_images_and_what_is_open_to_it(
         self, storage, account, asker
     ):
-        glance, names = Glance(account), {}
+        glance, names = GlanceImages(account), {}
 
         def add(kind, user, **fields):
             names[kind] = unique(f"in:{kind}")  # Glance's filters have an operator `in:`.
@@ -149,7 +149,7 @@ class GlanceCases:
             assert (await refusal(glance, asker, ref)).startswith(f"there is no image {ref!r}")
 
     async def test_a_name_is_found_on_any_page_and_as_it_is_typed(self, storage, account):
-        glance, asker, name = Glance(account), Asker("web"), unique("Debian")
+        glance, asker, name = GlanceImages(account), Asker("web"), unique("Debian")
         own = storage.add_image(name, CONTENT, "web")
         for user, content in [("other", CONTENT), ("web", None)] * 3:
             storage.add_image(name, content, user)
@@ -176,7 +176,7 @@ class GlanceCases:
         self, storage, account, content, fields, why
     ):
         id = storage.add_image("odd", content, "web", **fields)
-        assert why in await refusal(Glance(account), Asker("web"), id)
+        assert why in await refusal(GlanceImages(account), Asker("web"), id)
 
     async def test_what_an_image_needs_counts_in_scheduling(self, storage, site):
         needs = {"min_ram": 1024, "min_disk": 5, "trait:CUSTOM_FAST": "required"}
@@ -219,7 +219,7 @@ class GlanceCases:
 
 class CinderCases:
     async def test_a_project_has_only_its_own_volumes(self, storage, account, asker):
-        cinder, name, foreign = Cinder(account), unique("Data"), unique("foreign")
+        cinder, name, foreign = CinderVolumes(account), unique("Data"), unique("foreign")
         own, theirs = (
             storage.add_volume(name, "iscsi", "web"),
             storage.add_volume(foreign, "nfs", "other"),
@@ -234,7 +234,7 @@ class CinderCases:
     async def test_the_callers_own_token_has_to_do(self, storage, account):
         volume, project = storage.add_volume("data", "nfs", "web"), storage.project_id("web")
         image = storage.add_image("it", CONTENT, "web")
-        for source, id in ((Cinder(account), volume), (Glance(account), image)):
+        for source, id in ((CinderVolumes(account), volume), (GlanceImages(account), image)):
             assert "there is no" in await refusal(
                 source, Asker(project, storage.token("other")), id
             )
@@ -248,7 +248,7 @@ class CinderCases:
         asker = Asker(storage.project_id("web"), storage.token("web"))
         member = session.Session(find_cloud("other"))
         with contextlib.closing(member), pytest.raises(Unavailable):
-            await Cinder(Cloud(member)).find(asker, volume)
+            await CinderVolumes(Cloud(member)).find(asker, volume)
 
     async def test_all_that_is_wrong_comes_in_one_answer(self, storage, site):
         twin, (fc, taken) = (
@@ -328,6 +328,16 @@ class CinderCases:
         assert (await act(site, id, "detach", name))["lastAction"]["result"] == "success"
         assert_free(storage, volume)
         assert remote.password not in f"{view} {await site.events(id)} {capsys.readouterr()}"
+
+    async def test_a_host_that_the_storage_refuses_is_passed_over(self, storage, site):
+        volume = storage.add_volume("root", "iscsi", "web", CONTENT)
+        await site.host("unzoned", storage="nfs", pool="nfs", cpus=64)
+        id = (await site.launched(volumes=[volume]))["id"]
+        assert "does not let the host in" in str(await site.events(id))
+        assert where(storage, volume) == ("in-use", ["h1"], 1)
+        assert (await site.moved(id))["lastAction"]["result"] == "error"
+        assert "does not let the host in" in (await site.events(id))[-1]["detail"]
+        assert where(storage, volume) == ("in-use", ["h1"], 1)
 
     async def test_an_evacuation_reconnects_it(self, storage, site):
         volume = storage.add_volume("root", "iscsi", "web", CONTENT)

@@ -9,7 +9,12 @@ from msgspec.structs import replace
 from moorage_agent.launch.disk_users import DiskUsers
 from moorage_agent.launch.failures import NotAnywhere, NotHere
 from moorage_agent.launch.formats import BadImage
-from moorage_agent.launch.remote_volumes import UNAVAILABLE, Shares, remote_disk, remote_place
+from moorage_agent.launch.remote_volumes import (
+    UNAVAILABLE,
+    MountedShares,
+    remote_disk,
+    remote_place,
+)
 from moorage_agent.launch.volumes import VolumeDisk, as_disk, volume_places
 from moorage_agent.virt.control import Control, VirtError
 from moorage_common.wire.builds import NetworkSpec, VolumeSpec
@@ -61,14 +66,16 @@ def _tells_vlans_apart(network: NetworkSpec) -> bool:
 
 
 def find_volumes(
-    control: Control, specs: Sequence[VolumeSpec], instance: str, shares: Shares
+    control: Control, specs: Sequence[VolumeSpec], instance: str, shares: MountedShares
 ) -> list[VolumeDisk]:
     volumes = [_find_volume(control, each, instance, shares) for each in specs]
     check_volumes_free(control, specs, instance, shares)
     return volumes
 
 
-def _find_volume(control: Control, spec: VolumeSpec, instance: str, shares: Shares) -> VolumeDisk:
+def _find_volume(
+    control: Control, spec: VolumeSpec, instance: str, shares: MountedShares
+) -> VolumeDisk:
     name = f"{spec.pool}/{spec.volume}"
     try:
         if spec.remote:
@@ -82,7 +89,7 @@ def _find_volume(control: Control, spec: VolumeSpec, instance: str, shares: Shar
 
 
 def check_volumes_free(
-    control: Control, specs: Sequence[VolumeSpec], instance: str, shares: Shares
+    control: Control, specs: Sequence[VolumeSpec], instance: str, shares: MountedShares
 ) -> None:
     """A domain that only reads one, or has an overlay on it, would be harmed by a write too."""
     if not specs:

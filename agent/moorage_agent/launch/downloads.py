@@ -17,8 +17,8 @@ from moorage_common.client import Client
 from moorage_common.errors import ApiError, MoorageError
 from moorage_common.images import (
     SILENCE_SECONDS,
-    Content,
     NoSuchImage,
+    OpenedImage,
     Unfetchable,
     open_image,
     shown,
@@ -37,14 +37,14 @@ class _Away(Unfetchable):
     delay = 0.0
 
 
-class Relay(NamedTuple):
+class RelayClient(NamedTuple):
     """The reconciler, which gives a host the images that it has orders for."""
 
     make_client: Callable[[], Client]
     host_id: str
 
     @contextlib.contextmanager
-    def open(self, path: str, silence: float) -> Iterator[Content]:
+    def open(self, path: str, silence: float) -> Iterator[OpenedImage]:
         try:
             with (
                 self.make_client() as client,
@@ -71,7 +71,7 @@ def download(
     most_bytes: int,
     seconds: float,
     check: Callable[[], None],
-    relay: Relay | None,
+    relay: RelayClient | None,
 ) -> str:
     """Write it to `target`, durably, and return its digest. `check` may raise to stop it."""
     url, deadline, backoff = image.url, time.monotonic() + seconds, Backoff(*_RETRY_SECONDS)

@@ -16,7 +16,7 @@ from moorage_agent.gaps import Gaps
 from moorage_agent.identity import boot_id
 from moorage_agent.launch.claim import make_claim
 from moorage_agent.launch.disk_users import DiskUsers
-from moorage_agent.launch.downloads import Relay
+from moorage_agent.launch.downloads import RelayClient
 from moorage_agent.launch.firmware import mmio_window
 from moorage_agent.launch.in_use import read_holdings
 from moorage_agent.launch.platform import Platform, choose_platform
@@ -44,7 +44,7 @@ class BuildHost:
         directory: Path,
         records: AttemptRecords,
         rescan: Callable[[], None],
-        relay: Relay | None = None,
+        relay: RelayClient | None = None,
     ) -> None:
         config = settings.config
         self.settings = settings

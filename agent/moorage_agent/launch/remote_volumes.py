@@ -14,13 +14,13 @@ from moorage_agent.virt.control import Control
 from moorage_common.wire.builds import VolumeSpec
 from moorage_common.wire.volumes import RemoteVolume
 
-Shares = Mapping[str, str]
+MountedShares = Mapping[str, str]
 """Where each is mounted."""
 
 UNAVAILABLE = "a volume is not available on the host"
 
 
-def remote_disk(spec: VolumeSpec, instance: str, shares: Shares) -> VolumeDisk:
+def remote_disk(spec: VolumeSpec, instance: str, shares: MountedShares) -> VolumeDisk:
     """Its serial number is its ID, by which both the guest and the agent know it."""
     remote = spec.remote
     assert remote is not None
@@ -46,7 +46,7 @@ def remote_disk(spec: VolumeSpec, instance: str, shares: Shares) -> VolumeDisk:
     return VolumeDisk("file", Element("source", file=str(file)), remote.format, (*more,))
 
 
-def remote_place(remote: RemoteVolume, shares: Shares) -> DiskSource:
+def remote_place(remote: RemoteVolume, shares: MountedShares) -> DiskSource:
     is_file = remote.protocol == "share"
     return str(_file(remote, shares)) if is_file else (remote.protocol, remote.name)
 
@@ -73,13 +73,18 @@ def _usage(instance: str, volume: str) -> str:
     return f"moorage/{instance}/{volume}"
 
 
-def _file(remote: RemoteVolume, shares: Shares) -> Path:
-    mounts = {share.rstrip("/"): path for share, path in shares.items()}
-    if (mount := mounts.get((remote.share or "").rstrip("/"))) is None:
+def _file(remote: RemoteVolume, shares: MountedShares) -> Path:
+    mounts = {_spelling(share): path for share, path in shares.items()}
+    if (mount := mounts.get(_spelling(remote.share or ""))) is None:
         raise NotHere(UNAVAILABLE, f"launch.shares does not say where {remote.share} is mounted")
     if "/" in remote.name:
         raise NotHere(UNAVAILABLE, f"{remote.name} is not the name of a file on {remote.share}")
     return Path(mount, remote.name)
+
+
+def _spelling(share: str) -> str:
+    server, _, path = share.strip().partition("/")
+    return f"{server.lower()}/{path.rstrip('/')}"
 
 
 def _source(remote: RemoteVolume, usage: str) -> Element:

@@ -16,7 +16,7 @@ from pathlib import Path
 import structlog
 
 from moorage_agent.console.sessions import Consoles
-from moorage_agent.launch.downloads import Relay
+from moorage_agent.launch.downloads import RelayClient
 from moorage_agent.launch.host import BuildHost
 from moorage_agent.launch.reboots import Reboots
 from moorage_agent.launch.records import AttemptRecords, make_directory
@@ -62,7 +62,7 @@ def launching(
     fcntl.flock(lock, fcntl.LOCK_EX)
     try:
         records = AttemptRecords(directory, service.news.set)
-        relay = Relay(make_client, host_id)
+        relay = RelayClient(make_client, host_id)
         site = BuildHost(settings, launch_directory(settings, state_dir), records, rescan, relay)
     except BaseException:
         lock.close()

@@ -16,7 +16,7 @@ import structlog
 
 from moorage_agent.config import AgentLaunchConfig
 from moorage_agent.discovery.storage import DEFAULT_PATH
-from moorage_agent.launch.downloads import Relay, algorithm_of, download
+from moorage_agent.launch.downloads import RelayClient, algorithm_of, download
 from moorage_agent.launch.failures import NotAnywhere, NotHere
 from moorage_agent.launch.files import is_locked, is_plain_file
 from moorage_agent.launch.formats import BadImage, virtual_size
@@ -141,7 +141,7 @@ class ImageCache:
     """A file gets its checksum as its name only once it is whole, checked and on disk."""
 
     def __init__(
-        self, directory: Path, config: AgentLaunchConfig, relay: Relay | None = None
+        self, directory: Path, config: AgentLaunchConfig, relay: RelayClient | None = None
     ) -> None:
         self._relay = relay
         self.directory = directory

@@ -19,7 +19,7 @@ def volume_ability(protocol: str) -> str:
     return f"{protocol}-volumes"
 
 
-class Server(Wire, frozen=True):
+class StorageServer(Wire, frozen=True):
     name: Name
     port: Annotated[int, Meta(ge=1, le=65535)]
 
@@ -28,7 +28,7 @@ class RemoteVolume(Wire, frozen=True, omit_defaults=True):
     protocol: VolumeProtocol
     name: Name
     """`pool/image`, `target/lun`, or a file on the share."""
-    servers: tuple[Server, ...] = ()
+    servers: tuple[StorageServer, ...] = ()
     share: Name | None = None
     format: Literal["raw", "qcow2"] = "raw"
     user: Name | None = None

@@ -10,18 +10,18 @@ from moorage_agent.launch.attachments import find_volumes
 from moorage_agent.launch.failures import NotAnywhere, NotHere
 from moorage_agent.virt.control import Control
 from moorage_common.wire.builds import AttachTask, DetachTask, VolumeSpec
-from moorage_common.wire.volumes import RemoteVolume, Server
+from moorage_common.wire.volumes import RemoteVolume, StorageServer
 from tests.agent.launch.orders import guest, new_order
 from tests.support.builders import remove_domains
 from tests.support.images import qemu_img
 
 PASSWORD = "a-chap-password"
-SERVERS = (Server("127.0.0.1", 1),)
+SERVERS = (StorageServer("127.0.0.1", 1),)
 ISCSI = RemoteVolume(
     "iscsi", "iqn.x:y/1", SERVERS, user="me", password=PASSWORD, initiator="iqn.x:host"
 )
 RBD = RemoteVolume("rbd", "volumes/v", SERVERS, user="cinder", secret=str(uuid4()))
-FILE = RemoteVolume("share", "volume", share="nas:/volumes/")
+FILE = RemoteVolume("share", "volume", share="NAS:/volumes/")
 
 
 def spec(remote, **changes):

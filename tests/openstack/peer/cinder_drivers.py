@@ -64,6 +64,8 @@ class Iscsi(driver.VolumeDriver):
         self._file(volume).unlink()
 
     def initialize_connection(self, volume, connector):
+        if connector["host"] == "unzoned":
+            raise LookupError("the array does not know that host")
         with contextlib.suppress(subprocess.CalledProcessError):  # It may be let in already.
             self._initiator("bind", volume, connector)
         method, user, password = volume.provider_auth.split()

@@ -46,6 +46,10 @@ class CloudRefused(CloudError):
         self.status = status
 
 
+class CloudFailed(CloudError):
+    """A service answered 500 itself, so it is there."""
+
+
 class TokenRefused(CloudError):
     """A service answered 401 to a caller's own token."""
 
@@ -326,6 +330,8 @@ def _failure(service: str, url: str, error: Exception) -> CloudError:
         message = f"{service} answered {_asked(error.response)} with {status}: {detail}"
         if 400 <= status < 500:
             return CloudRefused(message, status, code)
+        if status == HTTPStatus.INTERNAL_SERVER_ERROR:
+            return CloudFailed(message)
         return Redirected(message) if status < 400 else CloudError(message, code)
     cause: BaseException = error
     while cause.__context__:

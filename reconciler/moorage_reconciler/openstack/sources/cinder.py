@@ -23,7 +23,7 @@ from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.link import Connection, Link
 from moorage_reconciler.openstack.clients.service import Service, connect_to_cinder, each_of
-from moorage_reconciler.openstack.clients.session import CloudError, unless
+from moorage_reconciler.openstack.clients.session import CloudError, CloudFailed, unless
 from moorage_reconciler.openstack.sources.cloud import Cloud, at_request, in_step
 from moorage_reconciler.openstack.sources.connection_info import (
     PROTOCOLS,
@@ -85,7 +85,7 @@ class _Pool(Struct):
     capabilities: _Capabilities
 
 
-class Cinder:
+class CinderVolumes:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
         self._service: Service | None = None
@@ -129,8 +129,7 @@ class Cinder:
             attachment = next((e for e in there if e.is_complete or e.id == at.handle), None)
             if attachment is None:
                 await self._drop(there, ours, link)
-                # Cinder refuses to connect an empty one while the volume has another.
-                attachment = await _create(api, link, connector_of(host))
+                attachment = await _connected(api, link, host)
         try:
             remote = remote_volume(attachment.connection_info or {}, host)
         except Unusable as error:
@@ -285,15 +284,25 @@ async def _create(api: Service, link: Link, connector: object = None) -> _Attach
     return (await api.call("POST", "/attachments", _Made, {"attachment": wanted})).attachment
 
 
+async def _connected(api: Service, link: Link, host: Host) -> _Attachment:
+    """A new one, since Cinder connects no empty one while the volume has another."""
+    try:
+        return await _create(api, link, connector_of(host))
+    except CloudFailed as error:  # That is how a back end says no.
+        why = "its storage does not let the host in"
+        raise StepFailed(why, str(error), refused=True, elsewhere=True) from None
+
+
 def _on_host(
     volume: _Volume, ours: Sequence[_Attachment], link: Link, at: Connection
 ) -> list[_Attachment]:
     """Only a complete one says its host. Any other that no host was told of is from a lost answer,
-    or a connection that failed. One empty attachment is the reservation.
+    or a connection that failed. One empty one is the reservation, unless another host has that.
     """
     hosts = {each.attachment_id: each.host_name for each in volume.attachments}
     kept = {each.handle for each in link.connections if each.host != at.host}
-    kept.update([each.id for each in ours if each.is_empty][:1])
+    if not kept.intersection(hosts):
+        kept.update([each.id for each in ours if each.is_empty][:1])
     return [
         each
         for each in ours

@@ -43,7 +43,7 @@ class _Member(Struct):
     status: str
 
 
-class Glance:
+class GlanceImages:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
 

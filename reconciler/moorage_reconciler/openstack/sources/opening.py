@@ -9,9 +9,9 @@ from moorage_reconciler.openstack.authtoken import by_default
 from moorage_reconciler.openstack.clients.clouds import find_cloud
 from moorage_reconciler.openstack.clients.session import Session
 from moorage_reconciler.openstack.config import SourcesConfig
-from moorage_reconciler.openstack.sources.cinder import Cinder
+from moorage_reconciler.openstack.sources.cinder import CinderVolumes
 from moorage_reconciler.openstack.sources.cloud import Cloud
-from moorage_reconciler.openstack.sources.glance import Glance
+from moorage_reconciler.openstack.sources.glance import GlanceImages
 from moorage_reconciler.openstack.sources.networks import NeutronNetworks
 from moorage_reconciler.openstack.sources.neutron import NeutronPorts
 
@@ -22,12 +22,12 @@ def open_cloud(name: str) -> Cloud:
 
 def with_services(sources: Sources, config: SourcesConfig, cloud: Cloud) -> Sources:
     if config.images == "glance":
-        sources = replace(sources, images=Glance(cloud))
+        sources = replace(sources, images=GlanceImages(cloud))
     if config.networks == "neutron":
         services = {**sources.services, "network": NeutronPorts(cloud)}
         sources = replace(sources, networks=NeutronNetworks(cloud), services=services)
     if config.volumes == "cinder":
-        cinder = Cinder(cloud)
+        cinder = CinderVolumes(cloud)
         sources = replace(sources, volumes=cinder, services={**sources.services, "volume": cinder})
     return sources
 

@@ -44,7 +44,9 @@ def test_a_download_rides_out_trouble_and_ends_for_good_causes(tmp_path, monkeyp
             def fetch(*answers, host=host, **config):
                 left = iter(answers)
                 cloud.intercept = lambda _, answer: next(left, None) or answer()
-                relay = downloads.Relay(functools.partial(Client, server.url, server.token), host)
+                relay = downloads.RelayClient(
+                    functools.partial(Client, server.url, server.token), host
+                )
                 cache = ImageCache(tmp_path / "cache", AgentLaunchConfig(**config), relay)
                 return cache.get(order.guest.image, tmp_path, lambda: None).path
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from moorage_reconciler.instances import relay
 from moorage_reconciler.instances.sources import Asker
-from moorage_reconciler.openstack.sources.cinder import Cinder
-from moorage_reconciler.openstack.sources.glance import Glance
+from moorage_reconciler.openstack.sources.cinder import CinderVolumes
+from moorage_reconciler.openstack.sources.glance import GlanceImages
 from tests.support.launching import INSTANCES, TENANT
 from tests.support.storage_cases import (  # noqa: F401
     CONTENT,
@@ -73,9 +73,9 @@ async def test_a_cinder_that_is_too_old_is_named_in_the_log(storage, site, capsy
 
 async def test_what_has_no_hash_or_is_encrypted_is_refused(storage, account):
     unhashed = storage.add_image("it", CONTENT, "web", os_hash_algo=None, os_hash_value=None)
-    assert "has no SHA-512" in await refusal(Glance(account), Asker("web"), unhashed)
+    assert "has no SHA-512" in await refusal(GlanceImages(account), Asker("web"), unhashed)
     storage.cinder.volumes[id := storage.add_volume("it")]["encrypted"] = True
-    assert "is encrypted" in await refusal(Cinder(account), Asker("web"), id)
+    assert "is encrypted" in await refusal(CinderVolumes(account), Asker("web"), id)
 
 
 async def test_only_hosts_that_say_so_get_such_a_guest(storage, site):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from moorage_common.wire.volumes import RemoteVolume, Server
+from moorage_common.wire.volumes import RemoteVolume, StorageServer
 from moorage_reconciler.model.catalogue import Image
 from moorage_reconciler.openstack.sources.connection_info import connector_of, remote_volume
 from moorage_reconciler.openstack.sources.image_needs import Unusable, with_needs
@@ -57,10 +57,10 @@ def test_a_property_that_cannot_be_obeyed_is_refused(properties, why):
 @pytest.mark.parametrize(
     ("portal", "server"),
     [
-        ("192.0.2.1:3261,1", Server("192.0.2.1", 3261)),
-        ("san.example", Server("san.example", 3260)),
-        ("[2001:db8::1]:3261", Server("2001:db8::1", 3261)),
-        ("2001:db8::1", Server("2001:db8::1", 3260)),
+        ("192.0.2.1:3261,1", StorageServer("192.0.2.1", 3261)),
+        ("san.example", StorageServer("san.example", 3260)),
+        ("[2001:db8::1]:3261", StorageServer("2001:db8::1", 3261)),
+        ("2001:db8::1", StorageServer("2001:db8::1", 3260)),
     ],
 )
 def test_a_target_is_reached_under_the_name_that_cinder_was_told(portal, server):
@@ -77,7 +77,7 @@ def test_a_host_is_told_which_secret_has_the_key_of_ceph_but_not_the_key():
     assert remote_volume(RBD | more, HOST) == RemoteVolume(
         "rbd",
         "volumes/v",
-        (Server("mon1", 6789), Server("2001:db8::1", 3300)),
+        (StorageServer("mon1", 6789), StorageServer("2001:db8::1", 3300)),
         user="cinder",
         secret=uuid_of("key"),
         read_only=True,
