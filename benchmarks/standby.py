@@ -1,16 +1,17 @@
 """What a second reconciler adds: `python -m benchmarks.standby`.
 
-Reads go to the active reconciler and to a standby in alternating rounds, on PostgreSQL. Clients
-and servers share this machine's cores, so the figure is from CPU time. With a core for each
-reconciler, the pair answers 1 + (CPU for a read on the active one) / (CPU on the standby) times as
-much as one. The standby is charged with the database's CPU too. Then come both at once, by the
-clock, and what forwarding costs.
+Reads go to the active reconciler and to a standby in alternating rounds, on PostgreSQL. Each has a
+core, and the clients use the others. Two cores leave none for clients while both work, so the
+figure is from CPU time: the pair answers 1 + (CPU for a read on the active one) / (CPU on the
+standby) times as much as one. The standby is charged with the database's CPU too. Then come the
+same sum of their rates, both at once by the clock, and what forwarding costs.
 """
 
 import argparse
 import asyncio
 import contextlib
 import itertools
+import os
 import statistics
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import uvloop
 
 from benchmarks.placement import servers
@@ -34,6 +36,7 @@ from tests.support.server import Server
 from tests.support.waiting import until
 
 LEAST_GAIN = 1.7
+CORES = sorted(os.sched_getaffinity(0))
 
 
 class Workload(NamedTuple):
@@ -66,6 +69,14 @@ def reads(fleet: Fleet) -> dict[str, Workload]:
     return {"flat": candidates("flat"), "flat10": candidates("flat10"), "allocations": allocations}
 
 
+def give_cores(targets: Sequence[servers.Server]) -> None:
+    """Alone, either gets the same core, since a virtual machine's cores differ in speed."""
+    for target, core in zip(targets, itertools.cycle(CORES)):
+        for thread in psutil.Process(target.pids[0]).threads():
+            os.sched_setaffinity(thread.id, [core])
+    os.sched_setaffinity(0, CORES[len(targets) :] or CORES)
+
+
 async def one_round(
     workload: Workload,
     targets: Sequence[servers.Server],
@@ -79,6 +90,7 @@ async def one_round(
             status, body = await connection.send(workload.request(serial := next(serials)))
             require(status == 200 and workload.is_right(serial, body), f"{status} {body[:200]!r}")
 
+    give_cores(targets)
     before, began = [each.cpu_seconds() for each in watched], time.perf_counter()
     end = began + seconds
     await asyncio.gather(*(fan_out(each, range(CLIENTS), ask) for each in targets))
@@ -111,11 +123,12 @@ async def compare(watched: Sequence[servers.Server], args: argparse.Namespace) -
                 for one, other in zip(first, second, strict=True)
             )
         )
+        summed = statistics.median(1 + b.rate / a.rate for a, b in zip(first, second, strict=True))
         by_clock = statistics.median(b.rate / a.rate for a, b in zip(first, both, strict=True))
         print(
             f"{name:<12}active {micros(first, 'active')}, standby {micros(second, 'standby')} and "
-            f"the database {micros(second, 'database')}: {gains[-1]:.2f} times with a core each; "
-            f"{by_clock:.2f} times by the clock here"
+            f"the database {micros(second, 'database')}: {gains[-1]:.2f} times by CPU, "
+            f"{summed:.2f} by their rates, {by_clock:.2f} with both at once"
         )
     sync = http_request("POST", "/v1/sync", SimAgent("h1").request())
     workload = Workload(lambda _: sync, lambda _, body: b"ticket" in body)

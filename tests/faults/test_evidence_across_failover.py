@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import signal
 import time
 
@@ -77,28 +78,30 @@ async def test_a_release_needs_two_scans_that_began_in_this_term(tmp_path, datab
 
 
 async def test_silence_counts_from_the_takeover(tmp_path, database_server):
-    fenced, patience = tmp_path / "fenced", patience_with(1.0)
-    script = fence_script(tmp_path, off=f"echo $given >> {fenced}")
     config = '[launch]\nagent_wait = "1s"\n[evacuation]\nautomatic = true\nafter = "1s"\n'
-    for name in ("dying", "living"):
-        config += f'[evacuation.fence.{name}]\nagent = "{script}"\noptions = {{plug = "{name}"}}\n'
+    config += f'[evacuation.fence.dying]\nagent = "{fence_script(tmp_path)}"\n'
     dying, living = (SimAgent(name, interval=1.0) for name in ("dying", "living"))
+    patience = patience_with(1.0)
+
+    def due_for_fencing():
+        """Having no guests, they are only named in the log."""
+        logs = first.log.read_text() + second.log.read_text()
+        return re.findall(r"a silent host is not fenced.* host=(\w+)", logs)
 
     async def report(seconds, *agents):
         end = time.monotonic() + seconds
-        while time.monotonic() < end and not fenced.exists():
+        while time.monotonic() < end and not due_for_fencing():
             for agent in agents:
                 await agent.sync(through)
             await asyncio.sleep(0.5)
 
-    async with pair(tmp_path, database_server, config) as (first, _, _, through):
+    async with pair(tmp_path, database_server, config) as (first, second, _, through):
         # By then the standby is older than a silence, and has itself heard no host.
         await report(patience / 2 + 3, dying, living)
         await report(patience / 2, living)
-        assert not fenced.exists()
+        killed_at = time.monotonic()
         first.kill()
-        killed_at = time.time()
         await asyncio.sleep(0.2)
         await report(120, living)
-        assert fenced.stat().st_mtime - killed_at > patience
-        assert "dying" in fenced.read_text() and "living" not in fenced.read_text()
+        assert due_for_fencing() == ["dying"]
+        assert time.monotonic() - killed_at > patience

@@ -1,4 +1,4 @@
-"""How long a batch stays open, so that one commit serves many writes."""
+"""How long a batch stays open, so that one commit serves many writes, or one query many reads."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ class Gathering:
         self._expected_by = 0.0
         self._over = asyncio.Event()
 
-    def note_write(self) -> None:
+    def note_arrival(self) -> None:
         if len(self._queue) >= self._expected:
             self._over.set()
 

@@ -128,7 +128,7 @@ class Ledger:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if self._trouble is None:
             self._queue.append((decide, future))
-            self._gathering.note_write()
+            self._gathering.note_arrival()
             self._wanted.set()
         else:
             future.set_exception(Unavailable(self._trouble, retry_after=1))

@@ -1,8 +1,10 @@
 """Asking the database once for all who wait."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
+from moorage_reconciler.ledger.gathering import Gathering
 from moorage_reconciler.model.errors import Unavailable
 
 PATIENCE_SECONDS = 3.0
@@ -19,6 +21,7 @@ class Rounds:
         self._work = work
         self._next: list[asyncio.Future[None]] = []
         self._current: list[asyncio.Future[None]] = []
+        self._gathering = Gathering(self._next, time.monotonic)
         self._task: asyncio.Task[None] | None = None
 
     def join(self) -> "asyncio.Future[None]":
@@ -26,6 +29,7 @@ class Rounds:
             raise Unavailable(self.trouble, retry_after=1)
         future = asyncio.get_running_loop().create_future()
         self._next.append(future)
+        self._gathering.note_arrival()
         if self._task is None:
             self._task = asyncio.create_task(self._run())
         return future
@@ -34,22 +38,26 @@ class Rounds:
         """Refuse everybody until this round ends."""
         self.trouble = self.trouble or trouble
         _answer(self._current + self._next, self.trouble)
-        self._next = []
+        self._next.clear()
 
     async def _run(self) -> None:
         loop = asyncio.get_running_loop()
         try:
             while self._next:
-                self._current, self._next = self._next, []
+                await self._gathering.wait()
+                self._current, began = self._next.copy(), time.monotonic()
+                self._next.clear()
                 overdue = loop.call_later(PATIENCE_SECONDS, self.give_up, _SILENT)
                 try:
                     _answer(self._current, await self._work())
+                    self._gathering.note_answers(len(self._current), began)
                 finally:
                     overdue.cancel()
                     self.trouble = None
         finally:
             _answer(self._current + self._next, "the reconciler is stopping")
-            self._task, self._next = None, []
+            self._task = None
+            self._next.clear()
 
 
 def _answer(futures: "list[asyncio.Future[None]]", trouble: str | None) -> None:

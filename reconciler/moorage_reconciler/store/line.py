@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class Line:
         self._turn = threading.Lock()
 
     def ask(self, statement: str, *values: object) -> Sequence[Any]:
-        return self.run(lambda connection: connection.exec_driver_sql(statement, values).all())
+        return self.run(lambda connection: _fetch(connection, statement, values))
 
     def run(self, work: Callable[[Connection], T]) -> T:
         """`work` may run twice, since servers and proxies close connections that are idle."""
@@ -55,3 +55,13 @@ class Line:
             self._connection = None
             connection.invalidate()  # The pool must not keep its locks and settings.
             connection.close()
+
+
+def _fetch(connection: Connection, statement: str, values: Sequence[object]) -> Sequence[Any]:
+    """SQLAlchemy's own execution would double the cost, and a standby's reads all wait for it."""
+    try:
+        cursor = connection.connection.cursor()
+        cursor.execute(statement, values)
+        return cursor.fetchall()
+    except connection.dialect.loaded_dbapi.Error as error:
+        raise DBAPIError(statement, None, error) from error

@@ -23,7 +23,7 @@ class OpenBatch:
 
     def write(self):
         self._queue.append(None)
-        self._gathering.note_write()
+        self._gathering.note_arrival()
 
     async def is_open(self):
         for _ in range(20):
