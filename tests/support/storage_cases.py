@@ -333,10 +333,11 @@ class CinderCases:
         volume = storage.add_volume("root", "iscsi", "web", CONTENT)
         await site.host("unzoned", storage="nfs", pool="nfs", cpus=64)
         id = (await site.launched(volumes=[volume]))["id"]
-        assert "does not let the host in" in str(await site.events(id))
+        events = await site.events(id)
+        assert "does not let the host in" in str(events)
         assert where(storage, volume) == ("in-use", ["h1"], 1)
         assert (await site.moved(id))["lastAction"]["result"] == "error"
-        assert "does not let the host in" in (await site.events(id))[-1]["detail"]
+        assert "does not let the host in" in str((await site.events(id))[len(events) :])
         assert where(storage, volume) == ("in-use", ["h1"], 1)
 
     async def test_an_evacuation_reconnects_it(self, storage, site):
