@@ -1,9 +1,8 @@
 """How long a person waits: `python -m benchmarks.delays`.
 
-For `moorage --help`, for a libvirt event to reach the reconciler, and for a standby to take over.
+For `moorage --help`, and for a libvirt event to reach the reconciler.
 """
 
-import signal
 import statistics
 import subprocess
 import sys
@@ -13,11 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tests.support.libvirtd import Libvirtd
-from tests.support.postgres import Postgres
 from tests.support.server import BIN, Server
 from tests.support.waiting import until
 
-MOST_HELP_RATIO, MOST_EVENT_SECONDS, MOST_FAILOVER_SECONDS = 10, 2, 15
+MOST_HELP_RATIO, MOST_EVENT_SECONDS = 10, 2
 
 
 def timed(action: Callable[..., object], *arguments: object) -> float:
@@ -56,23 +54,10 @@ def event_seconds(scratch: Path) -> float:
     return max(delays)
 
 
-def failover_seconds(scratch: Path, cluster: Postgres, fault: signal.Signals) -> float:
-    database = ("--database", cluster.new_database())
-    with Server(scratch / "a", *database) as active, Server(scratch / "b", *database) as standby:
-        active.process.send_signal(fault)
-        seconds = timed(until, lambda: standby.http.get("/readyz").is_success)
-        active.kill()
-    print(f"a standby serves {seconds:.1f} s after {fault.name}")
-    return seconds
-
-
 def main() -> int:
     met = [help_ratio() <= MOST_HELP_RATIO]
     with tempfile.TemporaryDirectory() as scratch:
         met.append(event_seconds(Path(scratch)) <= MOST_EVENT_SECONDS)
-        with Postgres() as cluster:
-            for fault in (signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP):
-                met.append(failover_seconds(Path(scratch), cluster, fault) <= MOST_FAILOVER_SECONDS)
     print("every target met" if all(met) else "MISSED a target")
     return not all(met)
 

@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import signal
 import statistics
+import sys
 import tempfile
 import time
 import uuid
@@ -21,18 +22,19 @@ import uvloop
 
 from benchmarks.agents import GUESTS, Agents, SimHost, raise_file_limit, request_as, target
 from benchmarks.large_fleet import LargeServer, seed
-from benchmarks.placement.client import Connection
+from benchmarks.placement.client import CLIENTS, Connection
 from benchmarks.placement.errors import require
 from benchmarks.placement.loading import claim_body
 from moorage_reconciler.store.location import Location
 from tests.support.mariadb import Mariadb, galera
 from tests.support.postgres import Postgres
 
-SIGNALS = (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM)
+MOST_SECONDS = {signal.SIGKILL: 3, signal.SIGSTOP: 8, signal.SIGTERM: 3}
+LEAST_READ_RATIO = 1.7
 CANDIDATES = "/allocation_candidates?resources=VCPU:2,MEMORY_MB:2048&limit=10"
 _RETRY_SECONDS = 0.01
 _READING_CLIENTS = 32
-_READS = 10_000
+_REQUESTS = 10_000
 
 
 @contextlib.contextmanager
@@ -115,16 +117,16 @@ async def fail_over(
     return claimed - began, searched - claimed
 
 
-async def failovers(servers: list[LargeServer], arguments: argparse.Namespace) -> None:
+async def failovers(servers: list[LargeServer], arguments: argparse.Namespace) -> bool:
     active, standby = servers
-    token = active.token
+    token, met = active.token, True
     if arguments.agents:
         agents, began = Agents(arguments.hosts, active.url, standby.url), time.monotonic()
         reporting = asyncio.create_task(agents.run())
         await agents.reported_since(began)
     print("| Signal | First claim, median | Longest | Then the first candidates |")
     print("| --- | --- | --- | --- |")
-    for fault in SIGNALS:
+    for fault, most in MOST_SECONDS.items():
         times = []
         for _ in range(arguments.rounds):
             await settled(standby)
@@ -138,6 +140,7 @@ async def failovers(servers: list[LargeServer], arguments: argparse.Namespace) -
             active, standby = standby, active
         claims, searches = zip(*times, strict=True)
         median = statistics.median(claims)
+        met &= max(claims) <= most
         print(
             f"| {fault.name} | {median:.2f} s | {max(claims):.2f} s "
             f"| {1000 * statistics.median(searches):.0f} ms |",
@@ -145,6 +148,7 @@ async def failovers(servers: list[LargeServer], arguments: argparse.Namespace) -
         )
     if arguments.agents:
         reporting.cancel()
+    return met
 
 
 def cpu_of(database: psutil.Process) -> float:
@@ -159,7 +163,7 @@ async def read_cost(
     server: LargeServer, database: psutil.Process, token: str, paths: list[str]
 ) -> tuple[float, float]:
     """The reconciler's and the database's CPU for one request, in microseconds."""
-    pending = itertools.islice(itertools.cycle(paths), _READS)
+    pending = itertools.islice(itertools.cycle(paths), _REQUESTS)
 
     async def read() -> None:
         client = Client(server, token)
@@ -168,12 +172,30 @@ async def read_cost(
 
     own, theirs = server.cpu_seconds(), cpu_of(database)
     await asyncio.gather(*(read() for _ in range(_READING_CLIENTS)))
-    return (server.cpu_seconds() - own) * 1e6 / _READS, (cpu_of(database) - theirs) * 1e6 / _READS
+    return (server.cpu_seconds() - own) * 1e6 / _REQUESTS, (
+        cpu_of(database) - theirs
+    ) * 1e6 / _REQUESTS
+
+
+async def claim_costs(servers: list[LargeServer], hosts: int) -> list[float]:
+    """Each one's CPU for a claim that the first grants, in microseconds."""
+    pending, token = iter(range(_REQUESTS)), servers[0].token
+
+    async def claim() -> None:
+        client = Client(servers[0], token)
+        for number in pending:
+            require(await client.claim(number % hosts), "a claim was refused")
+
+    before = [each.cpu_seconds() for each in servers]
+    await asyncio.gather(*(claim() for _ in range(CLIENTS)))
+    await Client(servers[1], token).until(200, "GET", CANDIDATES)
+    used = zip(servers, before, strict=True)
+    return [(each.cpu_seconds() - then) * 1e6 / _REQUESTS for each, then in used]
 
 
 async def reads(
     servers: list[LargeServer], database: psutil.Process, arguments: argparse.Namespace
-) -> None:
+) -> bool:
     """Each on a core of its own would answer 1 / cost, so their costs give the ratio."""
     some = [SimHost(number) for number in range(min(arguments.hosts, 500))]
     kinds = {
@@ -183,6 +205,7 @@ async def reads(
     await settled(*servers)
     print("| Read | Active | Standby | Its database | Both, against the active one alone |")
     print("| --- | --- | --- | --- | --- |")
+    met = True
     for name, paths in kinds.items():
         rounds = []
         for _ in range(arguments.rounds):
@@ -191,9 +214,13 @@ async def reads(
             rounds.append((active, standby, queries, 1 + active / standby))
         active, standby, queries, ratio = map(statistics.median, zip(*rounds, strict=True))
         print(f"| {name} | {active:.0f} µs | {standby:.0f} µs | {queries:.0f} µs | {ratio:.2f} |")
+        met &= ratio >= LEAST_READ_RATIO
+    active, standby = await claim_costs(servers, arguments.hosts)
+    print(f"A claim costs the active one {active:.0f} µs, and the standby {standby:.0f} µs")
+    return met
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, default=10_000)
     parser.add_argument("--database", choices=("postgres", "mariadb", "galera"), default="postgres")
@@ -214,10 +241,12 @@ def main() -> None:
             f"{arguments.hosts:,} hosts, {GUESTS * arguments.hosts:,} guests, {arguments.database}"
         )
         if arguments.reads:
-            uvloop.run(reads(servers, database, arguments))
+            met = uvloop.run(reads(servers, database, arguments))
         else:
-            uvloop.run(failovers(servers, arguments))
+            met = uvloop.run(failovers(servers, arguments))
+    print("every target met" if met else "MISSED a target")
+    return not met
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -148,8 +148,8 @@ class Leadership:
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def _try_to_lead(self) -> bool:
-        """One that is loading leaves the lease to those that are warm."""
-        if self._resigned.is_set() or (self.follower and self.follower.is_loading):
+        """One that could not serve at once leaves the lease to the others."""
+        if self._resigned.is_set() or (self.follower and self.follower.is_held_up):
             await self._look_at_lease()
             return False
         return await asyncio.to_thread(self._database.try_to_lead)

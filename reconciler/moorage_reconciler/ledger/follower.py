@@ -36,7 +36,7 @@ class Follower(Ledger):
             store, clock, executor=executor, replica=SharedReplica(store, clock, TABLES)
         )
         self.loads = 0
-        self.is_loading = False
+        self._is_loading = False
         self._rounds = Rounds(self._catch_up)
         self._turn = asyncio.Lock()
         self._leader: Ledger | None = None
@@ -45,6 +45,11 @@ class Follower(Ledger):
     @property
     def is_loaded(self) -> bool:
         return self._replica.position is not None
+
+    @property
+    def is_held_up(self) -> bool:
+        """By a load, or by a query that hangs. A term could not begin before that ends."""
+        return self._is_loading or self._rounds.trouble is not None
 
     def check_available(self) -> None:
         if self._leader is not None:
@@ -69,7 +74,7 @@ class Follower(Ledger):
         async with self._turn:
             if self._leader is not None or self.is_loaded:
                 return
-            self.is_loading, self._trouble = True, _LOADING
+            self._is_loading, self._trouble = True, _LOADING
             try:
                 await self._replica.load(self._executor)
             except Exception as error:
@@ -77,7 +82,7 @@ class Follower(Ledger):
             else:
                 self.loads += 1
             finally:
-                self.is_loading = False
+                self._is_loading = False
 
     async def keep_up(self) -> None:
         while True:

@@ -83,7 +83,7 @@ class Commits(NamedTuple):
     """Whether the log ended there."""
 
 
-class Snapshot(Source, Protocol):
+class StoredState(Source, Protocol):
     @property
     def position(self) -> Position: ...
 
@@ -108,7 +108,7 @@ class SharedStore(Store, ABC):
         """Raise Superseded if another reconciler may have written before this call."""
 
     @abstractmethod
-    def snapshot(self) -> AbstractContextManager[Snapshot]:
+    def snapshot(self) -> AbstractContextManager[StoredState]:
         """One state of all records."""
 
     @abstractmethod

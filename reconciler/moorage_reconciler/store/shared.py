@@ -20,7 +20,7 @@ _INTO_COMMIT_LOG = "INSERT INTO {prefix}commit_log VALUES {}"
 
 
 @dataclass(frozen=True)
-class _Snapshot:
+class _StoredState:
     connection: Connection
     position: Position
 
@@ -92,7 +92,7 @@ class SharedDatabase(sql.Database, SharedStore):
             yield from records.load(connection, table)
 
     @contextlib.contextmanager
-    def snapshot(self) -> Iterator[_Snapshot]:
+    def snapshot(self) -> Iterator[_StoredState]:
         with sql.translated(self.shown), self._patiently() as connection:
             read_one_state(connection)
             if (found := revisions.check_usable(connection, self.shown)) != revisions.HEAD:
@@ -100,7 +100,7 @@ class SharedDatabase(sql.Database, SharedStore):
                     f"{self.shown} has schema {found}, which this release can neither follow nor "
                     "upgrade while an older reconciler is active"
                 )
-            yield _Snapshot(connection, commit_log.head_of(connection))
+            yield _StoredState(connection, commit_log.head_of(connection))
 
     def commits_after(self, position: Position) -> Commits | None:
         with sql.translated(self.shown):

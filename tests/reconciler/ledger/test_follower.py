@@ -264,8 +264,9 @@ async def test_one_that_is_cut_off_says_so_and_goes_on_without_a_load(start, url
         for _ in range(2):
             with pytest.raises(Unavailable, match="has not answered"):
                 await standby.follower.fresh()
+    assert standby.follower.is_held_up
     go_on.set()
-    while standby.follower._rounds.trouble:
+    while standby.follower.is_held_up:
         await asyncio.sleep(0.01)
     assert (await standby.read()).get(PROVIDERS, uuid_of("h1")) and standby.follower.loads == 1
 
