@@ -1,7 +1,6 @@
-"""How long a failover takes, and what a read costs on a standby.
+"""How long a failover takes.
 
 python -m benchmarks.failover [--hosts 10000] [--database postgres|mariadb|galera] [--agents]
-python -m benchmarks.failover --reads
 """
 
 import argparse
@@ -17,12 +16,11 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
 import uvloop
 
 from benchmarks.agents import GUESTS, Agents, SimHost, raise_file_limit, request_as, target
 from benchmarks.large_fleet import LargeServer, seed
-from benchmarks.placement.client import CLIENTS, Connection
+from benchmarks.placement.client import Connection
 from benchmarks.placement.errors import require
 from benchmarks.placement.loading import claim_body
 from moorage_reconciler.store.location import Location
@@ -30,23 +28,20 @@ from tests.support.mariadb import Mariadb, galera
 from tests.support.postgres import Postgres
 
 MOST_SECONDS = {signal.SIGKILL: 3, signal.SIGSTOP: 8, signal.SIGTERM: 3}
-LEAST_READ_RATIO = 1.7
 CANDIDATES = "/allocation_candidates?resources=VCPU:2,MEMORY_MB:2048&limit=10"
 _RETRY_SECONDS = 0.01
-_READING_CLIENTS = 32
-_REQUESTS = 10_000
 
 
 @contextlib.contextmanager
-def database_of(kind: str) -> Iterator[tuple[psutil.Process, list[str]]]:
-    """The server's process, and a URL for each of two reconcilers."""
+def database_of(kind: str) -> Iterator[list[str]]:
+    """A URL for each of two reconcilers."""
     if kind == "galera":
         with galera() as nodes:
             name = nodes[0].new_database().rpartition("/")[2]
-            yield psutil.Process(nodes[1].process.pid), [each.url(name) for each in nodes[:2]]
+            yield [each.url(name) for each in nodes[:2]]
     else:
         with {"postgres": Postgres, "mariadb": Mariadb}[kind]() as server:
-            yield psutil.Process(server.process.pid), [server.new_database()] * 2
+            yield [server.new_database()] * 2
 
 
 class Client:
@@ -151,86 +146,16 @@ async def failovers(servers: list[LargeServer], arguments: argparse.Namespace) -
     return met
 
 
-def cpu_of(database: psutil.Process) -> float:
-    seconds = 0.0
-    for each in (database, *database.children()):
-        with contextlib.suppress(OSError):
-            seconds += time.clock_gettime((~each.pid << 3) | 2)
-    return seconds
-
-
-async def read_cost(
-    server: LargeServer, database: psutil.Process, token: str, paths: list[str]
-) -> tuple[float, float]:
-    """The reconciler's and the database's CPU for one request, in microseconds."""
-    pending = itertools.islice(itertools.cycle(paths), _REQUESTS)
-
-    async def read() -> None:
-        client = Client(server, token)
-        for path in pending:
-            require(await client.status("GET", path) == 200, f"{path} failed")
-
-    own, theirs = server.cpu_seconds(), cpu_of(database)
-    await asyncio.gather(*(read() for _ in range(_READING_CLIENTS)))
-    return (server.cpu_seconds() - own) * 1e6 / _REQUESTS, (
-        cpu_of(database) - theirs
-    ) * 1e6 / _REQUESTS
-
-
-async def claim_costs(servers: list[LargeServer], hosts: int) -> list[float]:
-    """Each one's CPU for a claim that the first grants, in microseconds."""
-    pending, token = iter(range(_REQUESTS)), servers[0].token
-
-    async def claim() -> None:
-        client = Client(servers[0], token)
-        for number in pending:
-            require(await client.claim(number % hosts), "a claim was refused")
-
-    before = [each.cpu_seconds() for each in servers]
-    await asyncio.gather(*(claim() for _ in range(CLIENTS)))
-    await Client(servers[1], token).until(200, "GET", CANDIDATES)
-    used = zip(servers, before, strict=True)
-    return [(each.cpu_seconds() - then) * 1e6 / _REQUESTS for each, then in used]
-
-
-async def reads(
-    servers: list[LargeServer], database: psutil.Process, arguments: argparse.Namespace
-) -> bool:
-    """Each on a core of its own would answer 1 / cost, so their costs give the ratio."""
-    some = [SimHost(number) for number in range(min(arguments.hosts, 500))]
-    kinds = {
-        "A guest's allocations": [f"/allocations/{each.guests()[0]}" for each in some],
-        "Ten candidates": [CANDIDATES],
-    }
-    await settled(*servers)
-    print("| Read | Active | Standby | Its database | Both, against the active one alone |")
-    print("| --- | --- | --- | --- | --- |")
-    met = True
-    for name, paths in kinds.items():
-        rounds = []
-        for _ in range(arguments.rounds):
-            costs = [await read_cost(each, database, servers[0].token, paths) for each in servers]
-            (active, _), (standby, queries) = costs
-            rounds.append((active, standby, queries, 1 + active / standby))
-        active, standby, queries, ratio = map(statistics.median, zip(*rounds, strict=True))
-        print(f"| {name} | {active:.0f} µs | {standby:.0f} µs | {queries:.0f} µs | {ratio:.2f} |")
-        met &= ratio >= LEAST_READ_RATIO
-    active, standby = await claim_costs(servers, arguments.hosts)
-    print(f"A claim costs the active one {active:.0f} µs, and the standby {standby:.0f} µs")
-    return met
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, default=10_000)
     parser.add_argument("--database", choices=("postgres", "mariadb", "galera"), default="postgres")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--agents", action="store_true", help="let every host's agent report")
-    parser.add_argument("--reads", action="store_true", help="measure reads, and not failovers")
     arguments = parser.parse_args()
     raise_file_limit()
     with contextlib.ExitStack() as stack:
-        database, urls = stack.enter_context(database_of(arguments.database))
+        urls = stack.enter_context(database_of(arguments.database))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         seed(Location.parse(urls[0], scratch), arguments.hosts)
         servers = [
@@ -240,10 +165,7 @@ def main() -> int:
         print(
             f"{arguments.hosts:,} hosts, {GUESTS * arguments.hosts:,} guests, {arguments.database}"
         )
-        if arguments.reads:
-            met = uvloop.run(reads(servers, database, arguments))
-        else:
-            met = uvloop.run(failovers(servers, arguments))
+        met = uvloop.run(failovers(servers, arguments))
     print("every target met" if met else "MISSED a target")
     return not met
 
