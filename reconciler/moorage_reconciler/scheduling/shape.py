@@ -137,7 +137,7 @@ def size_of(totals: Mapping[str, int]) -> Size:
     """The guest that these amounts make."""
     ram_kib = totals.get(MEMORY_MB, 0) * 1024
     for name, pages in totals.items():
-        if page := _HUGEPAGE_CLASS.fullmatch(name):
+        if name.startswith(HUGEPAGES_PREFIX) and (page := _HUGEPAGE_CLASS.fullmatch(name)):
             ram_kib += pages * int(page[1]) << 10 * "KMG".index(page[2])
     cpus = totals.get(VCPU, 0) + totals.get(PCPU, 0)
     return Size(cpus, ram_kib // 1024, totals.get(DISK_GB, 0))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage_reconciler.advice.explain.probe import Probe
 from moorage_reconciler.advice.plans.guests import GuestKind, GuestReader, MovableGuest, Obstacle
-from moorage_reconciler.advice.plans.slots import HostSlot, HostState, changed
+from moorage_reconciler.advice.plans.slots import HostSizes, HostSlot, HostState, changed
 from moorage_reconciler.advice.plans.ways import LIVE, Passage, Passages
 from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER, Rows
 from moorage_reconciler.model.fleet import Fleet, FleetView, Steps, Summary
@@ -103,6 +103,7 @@ class ScratchFleet(FleetView):
         self._lifted: Rows = ()
         self._anyone = Circumstances(self.evidence, probe.now)
         self._member: tuple[MovableGuest, Circumstances] | None = None
+        self._sizes = HostSizes()
         self._fits = 0
 
     def read_hosts(self, roots: Iterable[str] | None = None) -> Steps[None]:
@@ -116,7 +117,7 @@ class ScratchFleet(FleetView):
     def add_host(self, tree: Tree, lenders: Sequence[Provider]) -> None:
         probe, host = self.probe, self.probe.hosts.get(tree.root.uuid)
         stale = host and why_stale(host, self.evidence, probe.now)
-        slot = HostSlot(len(self.slots), tree, host, lenders, bool(stale))
+        slot = HostSlot(len(self.slots), tree, host, lenders, bool(stale), self._sizes)
         self.slots.append(slot)
         self.by_root[tree.root.uuid] = slot
 
@@ -254,7 +255,8 @@ class ScratchFleet(FleetView):
         providers = self.fleet.records(PROVIDERS)
         now = changed(providers, self._pools)
         for slot in self.slots:
-            now |= changed(providers, slot.state.added)
+            if slot.state.added:
+                now |= changed(providers, slot.state.added)
         self.fleet.apply({PROVIDERS: now})
 
     def _put(self, guest: MovableGuest, to: HostSlot, rows: Rows, pooled: Rows) -> None:

@@ -1,7 +1,8 @@
 """One host of a scratch fleet, and the states that moves take it through."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -9,7 +10,9 @@ from moorage_reconciler.advice.plans.guests import MovableGuest
 from moorage_reconciler.model.census import Place
 from moorage_reconciler.model.consumer import Allocation
 from moorage_reconciler.model.host import Host
+from moorage_reconciler.model.instance import Size
 from moorage_reconciler.model.provider import Provider, Tree
+from moorage_reconciler.scheduling.cells import carry_over
 from moorage_reconciler.scheduling.filters import is_disabled
 from moorage_reconciler.scheduling.shape import Amounts, size_of
 from moorage_reconciler.scheduling.weighers import ACCELERATORS
@@ -48,6 +51,36 @@ class HostState:
         return True
 
 
+class _Sizes(NamedTuple):
+    rooms: list[Amounts]
+    """What each provider has when it is empty."""
+    capacity: Amounts
+    size: Size
+    has_gpus: bool
+
+
+class HostSizes:
+    """Like hosts share their inventories, so these are summed once for all of them."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, ...], tuple[_Sizes, Tree]] = {}
+        """The tree keeps its inventories' IDs from being used again."""
+
+    def of(self, tree: Tree) -> _Sizes:
+        key = tuple([id(each.inventories) for each in tree.providers.values()])
+        if key not in self._known:
+            rooms = [
+                {name: max(0, each.capacity) for name, each in provider.inventories.items()}
+                for provider in tree.providers.values()
+            ]
+            total: Amounts = {}
+            for name, amount in chain.from_iterable(map(dict.items, rooms)):
+                total[name] = total.get(name, 0) + amount
+            has_gpus = not ACCELERATORS.isdisjoint(total)
+            self._known[key] = _Sizes(rooms, total, size_of(total), has_gpus), tree
+        return self._known[key][0]
+
+
 class HostSlot:
     def __init__(
         self,
@@ -56,6 +89,7 @@ class HostSlot:
         host: Host | None,
         lenders: Sequence[Provider],
         is_stale: bool,
+        sizes: HostSizes,
     ) -> None:
         self.number, self.base, self.host, self.lenders = number, tree, host, lenders
         self.name, self.is_stale = tree.root.name, is_stale
@@ -66,21 +100,19 @@ class HostSlot:
         if host and host.pool:
             self.lent.add(DISK_GB)
         self.stand_in: Host | None = None
-        capacity: Amounts = {}
+        empty = sizes.of(tree)
         used: Amounts = {}
-        free: Amounts = {}
-        for provider in tree.providers.values():
-            for name, inventory in provider.inventories.items():
-                most, taken = inventory.capacity, provider.in_use(name)
-                left = most - taken if most > taken else 0
-                if name in capacity:
-                    most, taken, left = most + capacity[name], taken + used[name], left + free[name]
-                capacity[name], used[name], free[name] = most, taken, left
-        self.size, in_use = size_of(capacity), size_of(used)
-        self.has_gpus = not ACCELERATORS.isdisjoint(capacity)
-        for name in self.lent:
-            capacity[name] = free[name] = _PLENTY
-        self.capacity = capacity
+        free = empty.capacity.copy()
+        for provider, rooms in zip(tree.providers.values(), empty.rooms, strict=True):
+            for name in provider.used | provider.unbooked if provider.unbooked else provider.used:
+                if name in rooms:
+                    used[name] = used.get(name, 0) + (taken := provider.in_use(name))
+                    free[name] -= taken if taken < rooms[name] else rooms[name]
+        self.size, self.has_gpus, in_use = empty.size, empty.has_gpus, size_of(used)
+        self.capacity = empty.capacity
+        if self.lent:
+            plenty = dict.fromkeys(self.lent, _PLENTY)
+            self.capacity, free = empty.capacity | plenty, free | plenty
         self.state = HostState(free, {}, tree)
         self.vcpus, self.ram_mb = in_use.vcpus, in_use.ram_mb
         """In use now."""
@@ -106,6 +138,7 @@ class HostSlot:
         if state.tree is None:
             providers = self.base.providers | changed(self.base.providers, state.added)
             state.tree = Tree(providers[self.place.root], providers)
+            carry_over(self.base, state.tree)
         return state.tree
 
 
