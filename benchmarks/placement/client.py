@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -97,9 +98,7 @@ class Connection:
             await self._connect(loop)
         answers = self._answers
         answers.pending = loop.create_future()
-        self._transport.write(
-            request.replace(b" /", self._prefix, 1).replace(b"\r\n", self._host, 1)
-        )
+        self._write(request.replace(b" /", self._prefix, 1).replace(b"\r\n", self._host, 1))
         deadline = loop.call_later(self._server.timeout, answers.time_out)
         try:
             return await answers.pending
@@ -108,6 +107,13 @@ class Connection:
             raise
         finally:
             deadline.cancel()
+
+    def _write(self, data: bytes) -> None:
+        """uvloop would hold it back for the other clients' requests, while the server idles."""
+        with contextlib.suppress(OSError):
+            if not self._transport.get_write_buffer_size():
+                data = data[os.write(self._transport.get_extra_info("socket").fileno(), data) :]
+        self._transport.write(data)
 
     async def _connect(self, loop: asyncio.AbstractEventLoop) -> None:
         self.close()

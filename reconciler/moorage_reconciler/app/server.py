@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
@@ -35,6 +36,8 @@ WhileServing = Callable[[str, str], Awaitable[None]]
 """Work to do while serving, given the reconciler's URL and the admin token."""
 
 _STOP_SECONDS = 15.0
+_LONGEST_WAIT_FOR_THE_GIL = 0.0003
+"""A thread needs it several times for each SQL statement, and Python's default is 5 ms."""
 
 log = structlog.get_logger()
 
@@ -42,6 +45,7 @@ log = structlog.get_logger()
 def serve(options: ServerOptions, beside: WhileServing | None = None) -> None:
     """Serve until SIGTERM or SIGINT, or until `beside` returns."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    sys.setswitchinterval(_LONGEST_WAIT_FOR_THE_GIL)
     config = options.read_config()
     check_sources(config.sources)
     conf = _placement_conf(options, config)

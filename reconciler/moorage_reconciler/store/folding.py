@@ -26,14 +26,20 @@ class Folding:
         self._last = 0
         self._owed = 0
 
-    def keep_up(self, connection: Connection, appended: int) -> None:
+    def note(self, appended: int) -> None:
         self._new += appended
-        if not self._left and self._new > MOST_RECENT_CHANGES:
+        self._owed += _FOLDED_FOR_EACH_NEW * appended if self._left else 0
+
+    @property
+    def is_due(self) -> bool:
+        return self._owed >= SMALLEST_SLICE if self._left else self._new > MOST_RECENT_CHANGES
+
+    def go_on(self, connection: Connection) -> None:
+        if not self._left:
             self._left = records.to_fold(connection)
-            self._last, self._new, self._owed = max(self._left, default=0), 0, 0
-        self._owed += _FOLDED_FOR_EACH_NEW * appended
-        if self._left and self._owed >= SMALLEST_SLICE:
-            records.put_in_place(connection, self._left[: self._owed])
-            self._left, self._owed = self._left[self._owed :], 0
-            if not self._left:
-                connection.execute(delete(_RECENT).where(_RECENT.c.number <= self._last))
+            self._owed = _FOLDED_FOR_EACH_NEW * (self._new - MOST_RECENT_CHANGES)
+            self._last, self._new = max(self._left, default=0), 0
+        records.put_in_place(connection, self._left[: self._owed])
+        self._left, self._owed = self._left[self._owed :], 0
+        if not self._left:
+            connection.execute(delete(_RECENT).where(_RECENT.c.number <= self._last))

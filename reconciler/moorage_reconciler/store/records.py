@@ -75,9 +75,11 @@ def write_in_place(connection: Connection, changed: Changed) -> None:
         _execute_on_rows(connection, _DELETE, [(key,) for its, key in deleted if its == kind], kind)
 
 
-def append(connection: Connection, rows: Sequence[tuple[str, str, str | None]]) -> None:
-    """Recent changes, each a kind, a key and a body."""
-    insert_rows(connection, _APPEND, rows)
+def append(driver: Any, rows: Sequence[tuple[str, str, str | None]]) -> None:
+    """Recent changes, each a kind, a key and a body, on sqlite3's own connection."""
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
+        driver.execute(_for_driver(_APPEND, "", "qmark", len(some), 3), tuple(chain(*some)))
 
 
 def count_recent(connection: Connection) -> int:

@@ -5,17 +5,21 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import structlog
 from sqlalchemy import URL, Connection, Engine, Integer, cast, create_engine, event, select
 
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory
 from moorage_reconciler.store import records, revisions, sql
-from moorage_reconciler.store.base import Batch
+from moorage_reconciler.store.base import Batch, StoreError
 from moorage_reconciler.store.folding import Folding
 from moorage_reconciler.store.schema import Tables
+
+log = structlog.get_logger()
 
 
 class DatabaseInUse(MoorageError):
@@ -72,6 +76,8 @@ class SqliteStore(sql.Database):
                 self._writer.exec_driver_sql("BEGIN")  # The driver would not begin one for DDL.
                 revisions.upgrade(self._writer, self.shown)
             self._folding: Folding | None = None
+            self._folder = stack.enter_context(ThreadPoolExecutor(1, thread_name_prefix="fold"))
+            self._slice: Future[None] | None = None
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -94,30 +100,66 @@ class SqliteStore(sql.Database):
         return True
 
     def fence(self) -> None:
-        """Nothing to wait for: SQLite commits inside this process."""
+        """SQLite commits inside this process, so only a fold can still be under way."""
+        if under_way := self._slice:
+            self._slice = None
+            under_way.result()
 
     @contextlib.contextmanager
     def transaction(self, *, long: bool = False) -> Iterator[Connection]:
-        self._folding = None  # Whoever writes may fold, or fail.
+        self.fence()
+        self._folding = None  # Whoever writes may fold.
+        with self._writing() as connection:
+            yield connection
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[Connection]:
         with sql.translated(self.shown):
             try:
                 with self._writer.begin():
                     yield self._writer
             except BaseException:
+                self._folding = None
                 self._writer.invalidate()  # A failed COMMIT can leave its transaction open.
                 raise
 
     def commit(self, batch: Batch) -> None:
-        folding = self._folding
-        with self.transaction() as connection:
-            folding = folding or Folding(connection)
-            rows = [(kind, key, body) for (kind, key), body in batch.records.items()]
-            for log, subject, number in sql.append_entries(connection, batch.appended):
-                rows.append((records.SUBJECT_OF + log, subject, str(number)))
-            records.append(connection, rows)
+        self.fence()
+        rows = [(kind, key, body) for (kind, key), body in batch.records.items()]
+        try:
+            if (folding := self._folding) and not (batch.appended or batch.trimmed):
+                # SQLAlchemy's transaction would take longer than SQLite's.
+                driver: Any = self._writer.connection.driver_connection
+                records.append(driver, rows)
+                driver.commit()
+            else:
+                folding = self._commit_with_logs(batch, rows)
+        except Exception as error:
+            self._folding = None
+            self._writer.invalidate()  # Its transaction may be open, with part of the batch.
+            if isinstance(error, sqlite3.Error):
+                raise StoreError(f"{self.shown}: {error}") from error
+            raise
+        folding.note(len(rows))
+        if folding.is_due:
+            self._slice = self._folder.submit(self._fold, folding)
+
+    def _commit_with_logs(self, batch: Batch, rows: list[tuple[str, str, str | None]]) -> Folding:
+        with self._writing() as connection:
+            folding = self._folding = self._folding or Folding(connection)
+            for name, subject, number in sql.append_entries(connection, batch.appended):
+                rows.append((records.SUBJECT_OF + name, subject, str(number)))
+            records.append(connection.connection.driver_connection, rows)
             sql.trim_logs(connection, batch.trimmed)
-            folding.keep_up(connection, len(rows))
-        self._folding = folding
+        return folding
+
+    def _fold(self, folding: Folding) -> None:
+        """Between commits, while the next batch gathers. If it fails, the fold begins again."""
+        try:
+            with self._writing() as connection:
+                folding.go_on(connection)
+        except StoreError as error:
+            log.warning("cannot fold the recent changes", cause=str(error))
 
     def _numbers_about(self, tables: Tables, log: str, subject: str) -> Any:
         recent = tables.recent_changes.c

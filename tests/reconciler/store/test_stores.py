@@ -61,7 +61,7 @@ def test_keys_and_subjects_that_differ_at_all_are_kept_apart(database_url):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_folding_recent_changes_alters_nothing(tmp_path, monkeypatch, seed):
-    """Restarts and failed commits fall in the middle of folds."""
+    """Restarts and failures fall in the middle of folds."""
     monkeypatch.setattr(folding, "MOST_RECENT_CHANGES", 60)
     monkeypatch.setattr(folding, "SMALLEST_SLICE", 8)
     rng, kinds, truth, logged = random.Random(seed), ("host", "trait"), {}, []
@@ -74,17 +74,18 @@ def test_folding_recent_changes_alters_nothing(tmp_path, monkeypatch, seed):
         truth.update(changed)
         logged.append(entry)
 
-    def fail(*arguments, keep_up=folding.Folding.keep_up):
-        keep_up(*arguments)
-        raise StoreError("the disk is full")
+    def fail_at_times(*arguments, go_on=folding.Folding.go_on, luck=iter(range(10**6))):
+        go_on(*arguments)
+        if next(luck) % 7 == 6:
+            raise StoreError("the disk is full")
 
+    monkeypatch.setattr(folding.Folding, "go_on", fail_at_times)
     for _restart in range(4):
         with opened(f"sqlite:///{tmp_path}/ledger.db") as store:
             for _commit in range(30):
                 if rng.random() < 0.1:
-                    with monkeypatch.context() as failing, pytest.raises(StoreError):
-                        failing.setattr(folding.Folding, "keep_up", fail)
-                        commit(store)
+                    with pytest.raises(StoreError):
+                        store.commit(Batch({("host", "0"): "lost"}, [LogRow("journal", [], None)]))
                 commit(store)
                 for kind in kinds:
                     kept = [body for key, body in truth.items() if key[0] == kind and body]
@@ -129,6 +130,16 @@ def test_a_failed_commit_leaves_nothing_and_the_next_one_works(database_url):
             store.commit(Batch({("host", "lost"): "1"}, [LogRow("journal", [], None)]))
         store.commit(Batch({("host", "kept"): "2"}))
         assert list(store.load("host")) == ["2"]
+
+
+def test_a_batch_of_records_that_fails_halfway_leaves_nothing(database_url):
+    many = {("host", str(n)): "1" for n in range(300)}
+    with opened(database_url) as store:
+        store.commit(Batch({("host", "first"): "kept"}))
+        with pytest.raises(StoreError, match=r"(?i)null"):
+            store.commit(Batch(many | {("host", None): "1"}))
+        store.commit(Batch({("host", "last"): "kept"}))
+        assert list(store.load("host")) == ["kept", "kept"]
 
 
 def test_a_log_is_read_by_subject_and_trimmed(database_url):
