@@ -48,7 +48,7 @@ def add_launch(parts: Parts) -> None:
     scheduler = Scheduler(tracker)
     builds = BuildService(tracker, parts.stopping)
     sources = add_sources(parts, tracker)
-    instances = InstanceService(tracker, sources)
+    instances = InstanceService(tracker, sources, scheduler)
     mover = Mover(tracker, scheduler)
     wishes = WishService(tracker, mover, sources)
     parts.routes += [

@@ -23,6 +23,7 @@ from moorage_reconciler.instances.groups.service import find_group, group_called
 from moorage_reconciler.instances.lifecycle.actions import AddEvent, SaveInstance
 from moorage_reconciler.instances.quotas import check_project, check_quota
 from moorage_reconciler.instances.request import Found, look_up, resolve
+from moorage_reconciler.instances.scheduler import Scheduler
 from moorage_reconciler.instances.sources import Asker, Sources, from_catalogue
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.instances.views import Viewer, event_view
@@ -72,7 +73,10 @@ def find_instance(
 
 
 class InstanceService:
-    def __init__(self, tracker: Tracker, sources: Sources | None = None) -> None:
+    def __init__(
+        self, tracker: Tracker, sources: Sources | None = None, scheduler: Scheduler | None = None
+    ) -> None:
+        self._scheduler = scheduler
         self._sources = sources or from_catalogue(tracker.ledger)
         self._shapes = KnownShapes()
         self._ledger = tracker.ledger
@@ -96,10 +100,15 @@ class InstanceService:
         found = await look_up(self._sources, Asker(project, token), wanted)
 
         def decide(draft: Draft) -> InstanceView:
-            if (instance := receipts.replayed(draft, project, key, digest)) is None:
-                instance = self._record(draft, caller, project, wanted, found)
-                receipts.keep(draft, project, key, digest, instance.id)
-            return Viewer(self._tracker, draft, caller).view(instance)
+            viewer = Viewer(self._tracker, draft, caller)
+            if instance := receipts.replayed(draft, project, key, digest):
+                return viewer.view(instance)
+            instance = self._record(draft, caller, project, wanted, found)
+            receipts.keep(draft, project, key, digest, instance.id)
+            accepted = viewer.view(instance)
+            if self._scheduler:
+                self._scheduler.place_at_once(draft, instance)
+            return accepted
 
         await self._tracker.update_hosts()
         return await self._ledger.write(decide)

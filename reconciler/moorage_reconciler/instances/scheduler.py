@@ -16,6 +16,7 @@ from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.ledger.claims import release
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.held_room import claim_room, end_hold, holds_for
+from moorage_reconciler.model.applied_plan import HOLDS_BY_STATE
 from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import HOSTS, Host
 from moorage_reconciler.model.instance import ATTEMPTS, INSTANCES, INSTANCES_BY_STATUS, Instance
@@ -55,6 +56,11 @@ class Scheduler:
         oldest_first = sorted(building, key=lambda each: each.created_at)
         self._pending = dict.fromkeys(each.id for each in oldest_first if each.is_pending)
         self._waiting: dict[str, None] = {}
+        self._fleet = ledger.fleet
+        self._placed_at_once: dict[str, str] = {}
+        """The host of each, in the batch that has yet to be published."""
+        self._is_behind = False
+        """Whether that batch has a request that waits for a round."""
         self._wanted = asyncio.Event()
         ledger.watch(self._note)
 
@@ -68,17 +74,48 @@ class Scheduler:
 
     async def schedule_pending(self) -> None:
         self._pending, self._waiting = self._waiting | self._pending, {}
-        config, fleet = self._tracker.config(), self._ledger.fleet
-        if config.signed_weights != self._ranking.weights:
-            self._ranking = Ranking(fleet, config.signed_weights)
-        self._ranking.forgive(self._ledger.clock() - parse_duration(config.failure_memory))
         while True:
-            while self._tracker.failures:
-                self._ranking.note_failure(*self._tracker.failures.pop(0))
-            await self._ledger.run(self._ranking.refresh(fleet))
+            self._take_news()
+            await self._ledger.run(self._ranking.refresh(self._ledger.fleet))
             if not self._pending:
                 return
             await self._round(list(islice(self._pending, _MOST_IN_A_ROUND)))
+
+    def place_at_once(self, draft: Draft, instance: Instance) -> None:
+        """In the write that records it, which saves a second. Anything harder is left to a round.
+
+        It overtakes nobody, and is never refused here.
+        """
+        newest = next(reversed(self._pending), None)
+        ahead = draft.get(INSTANCES, newest) if newest else None
+        if self._is_behind or self._waiting or (ahead and ahead.is_pending):
+            return
+        if not self._placed_at_once:
+            self._take_news()
+        if self._ranking.refresh_if_quick(self._fleet) and (host := self._try(draft, instance)):
+            self._placed_at_once[instance.id] = host
+        else:
+            self._is_behind = True
+
+    def _try(self, draft: Draft, instance: Instance) -> str | None:
+        assert instance.request
+        evidence = self._tracker.evidence(draft, instance.id)
+        if draft.find(HOLDS_BY_STATE, "ready") or not may_be_placed(instance, evidence):
+            return None
+        shape = self._shapes.of(instance.request, built=instance.launcher == "moorage")
+        selection = Selection(draft, evidence.reports, instance, draft.now, shape)
+        try:
+            return self._claim_best(draft, instance, selection, evidence, set(instance.late_hosts))
+        except TooManyHostsToAsk:
+            return None
+
+    def _take_news(self) -> None:
+        config = self._tracker.config()
+        if config.signed_weights != self._ranking.weights:
+            self._ranking = Ranking(self._fleet, config.signed_weights)
+        self._ranking.forgive(self._ledger.clock() - parse_duration(config.failure_memory))
+        while self._tracker.failures:
+            self._ranking.note_failure(*self._tracker.failures.pop(0))
 
     def hosts_best_first(self) -> Steps[list[Host]]:
         yield from self._ranking.refresh(self._ledger.fleet)
@@ -152,22 +189,9 @@ class Scheduler:
     def _place(
         self, draft: Draft, instance: Instance, selection: Selection, evidence: GuestEvidence
     ) -> _Decision:
-        attempts = evidence.config.max_attempts - len(instance.tried)
-        length = max(attempts, 1) if selection.shape.built else 1
         excluded = set(instance.late_hosts)
-        while choices := selection.shortlist(
-            self._ranking.prospects(selection.shape), length, but=excluded
-        ):
-            best, *alternates = choices
-            host, rest = draft.get(HOSTS, best.host.id), tuple(each.host.id for each in alternates)
-            if host is best.host and place(draft, instance, best, rest, evidence):
-                self._ranking.weigh(draft, best.host.id)
-                return _Decision.PLACED
-            # Another write got there first. Weighed afresh, the host may still be the best.
-            self._ranking.weigh_afresh(draft, best.host.id)
-            again = selection.judge(host) if host and host is best.host else None
-            if isinstance(again, Choice) and again.offer == best.offer:
-                excluded.add(best.host.id)
+        if self._claim_best(draft, instance, selection, evidence, excluded):
+            return _Decision.PLACED
         hosts = (each for each in self._ranking.best_first if each.host.id not in excluded)
         refusals = selection.refusals(hosts)
         if UNHEARD in refusals and evidence.awaits_agents(draft.now):
@@ -175,12 +199,43 @@ class Scheduler:
         apply(draft, refuse(instance, no_valid_host(refusals, draft.now)), evidence)
         return _Decision.REFUSED
 
+    def _claim_best(
+        self,
+        draft: Draft,
+        instance: Instance,
+        selection: Selection,
+        evidence: GuestEvidence,
+        excluded: set[str],
+    ) -> str | None:
+        """The ID of its host. Those that cannot be claimed are added to `excluded`."""
+        attempts = evidence.config.max_attempts - len(instance.tried)
+        length = max(attempts, 1) if selection.shape.built else 1
+        while choices := selection.shortlist(
+            self._ranking.prospects(selection.shape), length, but=excluded
+        ):
+            best, *alternates = choices
+            host, rest = draft.get(HOSTS, best.host.id), tuple(each.host.id for each in alternates)
+            if host is best.host and place(draft, instance, best, rest, evidence):
+                self._ranking.weigh(draft, best.host.id)
+                return best.host.id
+            # Another write got there first. Weighed afresh, the host may still be the best.
+            self._ranking.weigh_afresh(draft, best.host.id)
+            again = selection.judge(host) if host and host is best.host else None
+            if isinstance(again, Choice) and again.offer == best.offer:
+                excluded.add(best.host.id)
+        return None
+
     def _note(self, changes: Changes, roots: Collection[str]) -> None:
         building = [key.partition("/")[0] for key in changes.get(ATTEMPTS, ())]
         self._ranking.mark([*changes.get(HOSTS, ()), *building], roots)
         if LINKS in changes and (self._waiting or self._pending):
             self._wanted.set()
-        for id, instance in changes.get(INSTANCES, {}).items():
+        instances = changes.get(INSTANCES, {})
+        # The ranking counts them even if their writes were undone.
+        self._ranking.mark(self._placed_at_once.values())
+        self.decisions["placed"] += len(self._placed_at_once.keys() & instances.keys())
+        self._placed_at_once, self._is_behind = {}, False
+        for id, instance in instances.items():
             if instance is not None and instance.is_pending:
                 self._pending[id] = None
                 self._wanted.set()

@@ -19,6 +19,7 @@ from moorage_reconciler.usage.compute import DISK_GB
 
 _MOST_KINDS_KEPT = 32
 _HOSTS_BETWEEN_PAUSES = 10
+_MOST_WEIGHED_AT_ONCE = 256
 
 
 class Ranking:
@@ -66,6 +67,15 @@ class Ranking:
                 self.weigh(fleet, self._stale_hosts.pop())
             if position % _HOSTS_BETWEEN_PAUSES == 0:
                 yield
+
+    def refresh_if_quick(self, fleet: FleetView) -> bool:
+        while 0 < len(self._stale_roots) <= _MOST_WEIGHED_AT_ONCE:
+            self._note_root(fleet, self._stale_roots.pop())
+        if self._stale_roots or len(self._stale_hosts) > _MOST_WEIGHED_AT_ONCE:
+            return False
+        while self._stale_hosts:
+            self.weigh(fleet, self._stale_hosts.pop())
+        return True
 
     def ask_all(self, fleet: FleetView, shape: Shape) -> Steps[None]:
         """Ask every host ahead of time, so that no write has to."""

@@ -10,7 +10,6 @@ from moorage_reconciler.model.catalogue import Flavor
 from moorage_reconciler.model.consumer import Allocation, Consumer
 from moorage_reconciler.model.fleet import finish
 from moorage_reconciler.model.host import HOSTS
-from moorage_reconciler.model.instance import INSTANCES as TABLE
 from moorage_reconciler.model.instance import Request
 from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, Inventory, Provider
 from moorage_reconciler.scheduling.shape import shape_of
@@ -229,8 +228,8 @@ async def test_a_claim_made_in_the_same_batch_sends_the_scheduler_down_the_list(
         write = ledger.write
 
         def with_a_rival(decide):
-            if any(each.is_pending for each in ledger.fleet.all(TABLE)):
-                write(lambda draft: write_claims(draft, [Consumer("rival", "p", "u", rows)]))
+            ledger.write = write
+            write(lambda draft: write_claims(draft, [Consumer("rival", "p", "u", rows)]))
             return write(decide)
 
         ledger.write = with_a_rival

@@ -46,7 +46,7 @@ class _Linking:
     async def _start(self):
         await super()._start()
         sources = self.outside.sources(self.ledger)
-        self.instances = InstanceService(self.tracker, sources)
+        self.instances = InstanceService(self.tracker, sources, self.placing_at_once)
         self.linker = Linker(self.tracker, sources.services)
 
     async def launch(self, _host):

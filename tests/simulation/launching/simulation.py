@@ -96,6 +96,8 @@ class Simulation:
 
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
+        self.is_seldom_behind = seed % 5 in (0, 2)
+        """In the other runs every launch waits for a round of the scheduler, as in a backlog."""
         (size,) = rng.choices(list(SIZES), list(SIZES.values()))
         records, ids = _prepared(size, self.migration)
         self.hosts = [Hypervisor(id, rng.choice([0, 0, 0.1, 0.5])) for id in ids]
@@ -153,7 +155,9 @@ class Simulation:
         self.clock.advance(self.rng.uniform(-60, 60))  # The next machine's clock differs.
         self.ledger = await self.process.enter_async_context(memory_ledger(self.store, self.clock))
         self.tracker = Tracker(self.ledger, Evidence(), lambda: self.config)
-        self.scheduler, self.instances = Scheduler(self.tracker), InstanceService(self.tracker)
+        self.scheduler = Scheduler(self.tracker)
+        self.placing_at_once = self.scheduler if self.is_seldom_behind else None
+        self.instances = InstanceService(self.tracker, scheduler=self.placing_at_once)
         self.mover = Mover(self.tracker, self.scheduler)
         self.builds = BuildService(self.tracker, asyncio.Event())
 
