@@ -6,6 +6,7 @@ import json
 import os
 from uuid import uuid4
 
+import openstack
 import pytest
 import yaml
 from pycdlib import PyCdlib
@@ -263,6 +264,14 @@ def test_a_port_with_bandwidth_is_claimed_and_plugged_into_open_vswitch(site, cl
     wait_for_count(attempt_directory(site.two.agent, id))
     site.assert_gone(id, network)
     assert site.two.vsctl("list-ports br-int") == ""
+
+
+def test_the_sdk_finds_the_route_for_events_as_a_newer_neutron_does(site, cloud):
+    event = {"name": PLUGGED, "server_uuid": str(uuid4()), "tag": str(uuid4())}
+    with openstack.connect(load_yaml_config=False, **cloud.cloud_entry("service")) as sdk:
+        body = {"events": [event]}
+        answer = sdk.compute.post("/os-server-external-events", json=body, microversion="2.1")
+    assert (answer.status_code, answer.json()["events"][0]["code"]) == (207, 404)
 
 
 def test_a_tenant_is_told_at_once_of_all_that_is_not_its_own(site, cloud):

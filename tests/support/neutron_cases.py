@@ -156,6 +156,8 @@ class Cases:
         assert (port["project_id"], (await site.show(id))["ports"][0]["addresses"]) == (
             *(neutron.project, [address]),
         )
+        given = {"ip": address, "mac": nic.mac, "source": "neutron"}
+        assert (await site.show(id))["addresses"] == [given]
         await site.deleted(id)
 
     async def test_all_that_is_wrong_is_in_one_answer(self, site, neutron):

@@ -11,7 +11,7 @@ MOST_ADDRESSES = 32
 """Of one guest."""
 
 Mac = Annotated[str, Meta(pattern=r"^[0-9a-f]{2}(:[0-9a-f]{2}){5}$", max_length=17)]
-AddressSource = Literal["dhcp", "agent", "arp"]
+AddressSource = Literal["dhcp", "agent", "arp", "neutron"]
 
 
 class GuestAddress(Wire, frozen=True, gc=False):

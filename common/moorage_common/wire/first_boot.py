@@ -24,7 +24,7 @@ Mtu = Annotated[int, Meta(ge=68, le=65535)]
 IpText = Annotated[str, Meta(pattern=r"^[0-9a-f:.]+(/[0-9]{1,3})?$(?!\n)", max_length=49)]
 
 
-class Route(Wire, frozen=True):
+class FixedRoute(Wire, frozen=True):
     to: IpText
     via: IpText
 
@@ -33,7 +33,7 @@ class FixedAddress(Wire, frozen=True, omit_defaults=True):
     address: IpText
     """With the length of its prefix."""
     gateway: IpText | None = None
-    routes: tuple[Route, ...] = ()
+    routes: tuple[FixedRoute, ...] = ()
     name_servers: tuple[IpText, ...] = ()
 
 

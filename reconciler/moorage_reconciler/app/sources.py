@@ -29,6 +29,7 @@ def add_sources(parts: Parts, tracker: Tracker) -> Sources:
     linker = Linker(tracker, sources.services)
     parts.link_services.update(sources.services)
     parts.workers.append(linker.work)
+    parts.metrics.append(linker.metrics)
     if config.cloud and sources.services:
         from moorage_reconciler.openstack.sources.opening import authenticator_for_events
 
@@ -44,11 +45,15 @@ def open_sources(parts: Parts) -> Sources:
     config, sources = parts.config.sources, from_catalogue(parts.ledger)
     if config.cloud is None:
         return sources
+    from moorage_reconciler.openstack.sources.cloud import Cloud
     from moorage_reconciler.openstack.sources.opening import open_cloud, with_services
 
-    cloud = open_cloud(config.cloud)
-    parts.workers.append(partial(_at_the_end, cloud.aclose))
-    return with_services(sources, config, cloud)
+    def for_this_term(name: str) -> Cloud:
+        cloud = open_cloud(name)
+        parts.workers.append(partial(_at_the_end, cloud.aclose))
+        return cloud
+
+    return with_services(sources, config, partial(for_this_term, config.cloud))
 
 
 async def _at_the_end(close: Callable[[], Awaitable[None]]) -> None:

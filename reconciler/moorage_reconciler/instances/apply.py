@@ -31,7 +31,7 @@ from moorage_reconciler.model.instance import (
     found_on,
 )
 from moorage_reconciler.model.journal import JOURNAL, JournalEntry, new_run_id
-from moorage_reconciler.model.link import LINKS, ONLY_SITE, SITE_MARKS, Link, SiteMark
+from moorage_reconciler.model.link import LINKS, ONLY_SITE, SITE_MARKS, OutsideLink, SiteMark
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.scheduling.selection import Choice, Selection
 
@@ -151,7 +151,7 @@ def _save_attempt(draft: Draft, attempt: Attempt) -> None:
             release(draft, attempt.claim)
 
 
-def _save_link(draft: Draft, link: Link) -> None:
+def _save_link(draft: Draft, link: OutsideLink) -> None:
     if (site := draft.get(SITE_MARKS, ONLY_SITE)) is None:
         draft.put(SITE_MARKS, site := SiteMark(secrets.token_hex(6)))
     draft.put(LINKS, replace(link, site=site.mark))

@@ -13,7 +13,7 @@ from moorage_common.wire.builds import (
 )
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.instance import INSTANCES, Instance
-from moorage_reconciler.model.link import LINKS, Connection
+from moorage_reconciler.model.link import LINKS, LinkOnHost
 
 
 class _NotYet(Exception):
@@ -57,7 +57,7 @@ class _OnHost:
                 return self._connection(each.id).volume or spec
         return spec
 
-    def _connection(self, name: str) -> Connection:
+    def _connection(self, name: str) -> LinkOnHost:
         link = self._fleet.get(LINKS, f"{self._instance.id}/{name}")
         at = link.on(self._host) if link and not link.is_ending else None
         if at is None or not at.is_usable:

@@ -13,10 +13,18 @@ from moorage_reconciler.instances.lifecycle.actions import Actions, owner_of
 from moorage_reconciler.instances.sources import LinkService, StepFailed
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.metrics import Metric
 from moorage_reconciler.model.errors import Refused
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import INSTANCES, INSTANCES_BY_STATUS, Instance, attempts_of
-from moorage_reconciler.model.link import LINKS, LINKS_BY_INSTANCE, Link, LinkKind, StepFailure
+from moorage_reconciler.model.link import (
+    LINKS,
+    LINKS_BY_INSTANCE,
+    LINKS_BY_STAGE,
+    LinkKind,
+    OutsideLink,
+    StepFailure,
+)
 from moorage_reconciler.model.table import Changes
 
 FIRST_RETRY_SECONDS = 1.0
@@ -25,7 +33,7 @@ PLUG_CHECK_SECONDS = 5.0
 _LONGEST_RETRY_SECONDS = 30.0
 _MOST_AT_ONCE = 16
 
-_Outcome = Callable[[Link, Instance], Actions]
+_Outcome = Callable[[OutsideLink, Instance], Actions]
 
 log = structlog.get_logger()
 
@@ -43,7 +51,7 @@ class Linker:
         self._ledger.watch(self._note)
 
     async def work(self) -> None:
-        self._due = {each.key for each in self._ledger.fleet.all(LINKS) if each.step}
+        self._due = set(self._ledger.fleet.keys_with(LINKS_BY_STAGE, "due"))
         self._news.clear()
         async with asyncio.TaskGroup() as tasks:
             while True:
@@ -53,6 +61,12 @@ class Linker:
                 self._due.clear()
                 self._wanted.clear()
                 await self._wanted.wait()
+
+    async def metrics(self) -> list[Metric]:
+        fleet = self._ledger.fleet
+        counts = {e: len(fleet.keys_with(LINKS_BY_STAGE, f"failing {e}")) for e in self._turns}
+        about = "Ports and volumes whose last step in another service failed."
+        return [Metric("failing_outside_steps", about, counts, "kind")]
 
     async def step(self, key: str) -> bool:
         """Try the link's step once. Whether that is no longer the one to make."""
@@ -125,7 +139,7 @@ class Linker:
                 await asyncio.wait_for(news.wait(), pause)
             pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
 
-    async def _make(self, link: Link) -> _Outcome:
+    async def _make(self, link: OutsideLink) -> _Outcome:
         assert link.step is not None
         service, at = self._service(link), link.on(link.step.host)
         if link.step.name == "reserve":
@@ -144,13 +158,13 @@ class Linker:
             await service.disconnect(link, at)
         return lambda link, _: links.made(link)
 
-    def _service(self, link: Link) -> LinkService:
+    def _service(self, link: OutsideLink) -> LinkService:
         if link.kind not in self._services:
             detail = f"[sources] no longer names the service that has this {link.kind}"
             raise StepFailed("its service is not configured", detail)
         return self._services[link.kind]
 
-    def _store(self, asked: Link, outcome: _Outcome, draft: Draft) -> bool:
+    def _store(self, asked: OutsideLink, outcome: _Outcome, draft: Draft) -> bool:
         """An answer counts only if the question stands. Otherwise the next step sees to it."""
         id = asked.instance
         link, instance = draft.get(LINKS, asked.key), draft.get(INSTANCES, id)
@@ -171,7 +185,7 @@ class Linker:
                 self._wanted.set()
 
 
-def _failure(link: Link, failure: StepFailure) -> _Outcome:
+def _failure(link: OutsideLink, failure: StepFailure) -> _Outcome:
     if link.step and failure != link.failure:
         about = {"instance": link.instance, "link": link.label, "step": link.step.name}
         log.warning("an outside step failed", cause=failure.detail or failure.reason, **about)

@@ -11,7 +11,7 @@ from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.catalogue import IMAGES, NETWORKS, VOLUMES, Image, Network, Volume
 from moorage_reconciler.model.errors import Invalid, NotFound
 from moorage_reconciler.model.host import Host
-from moorage_reconciler.model.link import Connection, Link, LinkKind, StepFailure
+from moorage_reconciler.model.link import LinkKind, LinkOnHost, OutsideLink, StepFailure
 from moorage_reconciler.model.token import Caller
 
 
@@ -75,22 +75,22 @@ class Held(NamedTuple):
 class LinkService(Protocol):
     """Any call may be repeated, or follow one whose answer was lost. Each raises StepFailed."""
 
-    async def reserve(self, link: Link) -> Link:
+    async def reserve(self, link: OutsideLink) -> OutsideLink:
         """Make it or take it for the instance. The answer has its `handle` and its `network`."""
 
-    async def connect(self, link: Link, at: Connection, host: Host) -> Connection:
+    async def connect(self, link: OutsideLink, at: LinkOnHost, host: Host) -> LinkOnHost:
         """Make it usable on this host, and leave it so on any other."""
 
-    async def activate(self, link: Link, at: Connection) -> None:
+    async def activate(self, link: OutsideLink, at: LinkOnHost) -> None:
         """The guest is on this host now."""
 
-    async def disconnect(self, link: Link, at: Connection) -> None:
+    async def disconnect(self, link: OutsideLink, at: LinkOnHost) -> None:
         """It stays reserved."""
 
-    async def release(self, link: Link) -> None:
+    async def release(self, link: OutsideLink) -> None:
         """Undo everything, on every host."""
 
-    async def is_plugged(self, link: Link, at: Connection) -> bool:
+    async def is_plugged(self, link: OutsideLink, at: LinkOnHost) -> bool:
         """What a lost `network-vif-plugged` would have said."""
 
     async def held(self, site: str) -> list[Held]:

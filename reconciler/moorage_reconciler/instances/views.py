@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from moorage_common.wire.addresses import GuestAddress
 from moorage_common.wire.instances import (
     ActionView,
     EventView,
@@ -32,7 +33,7 @@ from moorage_reconciler.model.instance import (
     Instance,
     attempts_of,
 )
-from moorage_reconciler.model.link import LINKS_BY_INSTANCE, Link
+from moorage_reconciler.model.link import LINKS_BY_INSTANCE, OutsideLink
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.token import Caller
 from moorage_reconciler.model.wishes import HandMoveWish, MoveWish
@@ -86,7 +87,9 @@ class Viewer:
         view = self.view(replace(instance, host=None, expires_at=None))
         return replace(view, status="DELETED", task_state=None, power_state="nostate", fault=None)
 
-    def _with_links(self, view: InstanceView, instance: Instance, own: list[Link]) -> InstanceView:
+    def _with_links(
+        self, view: InstanceView, instance: Instance, own: list[OutsideLink]
+    ) -> InstanceView:
         ports = []
         for link in sorted((e for e in own if e.network and e.handle), key=lambda e: int(e.name)):
             at = link.on(instance.host)
@@ -99,6 +102,9 @@ class Viewer:
             note = f"It waits for {held_up.reason}{detail}. {note or ''}".strip()
         elif instance.deleting and not note:
             note = "The instance goes once its ports and volumes are given back."
+        given = [GuestAddress(ip, each.mac, "neutron") for each in ports for ip in each.addresses]
+        others = (each for each in view.addresses if all(each.ip != e.ip for e in given))
+        view = replace(view, addresses=(*given, *others), address_note=None) if given else view
         return replace(view, ports=tuple(ports), note=note)
 
     def _with_addresses(self, view: InstanceView, host: str) -> InstanceView:

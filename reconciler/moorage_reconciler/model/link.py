@@ -9,7 +9,7 @@ from moorage_reconciler.model.table import Index, Record, Table
 LinkKind = Literal["network", "volume"]
 
 
-class Connection(Record, frozen=True):
+class LinkOnHost(Record, frozen=True):
     """A link on one host. It is recorded before the service hears of it, and outlasts its end."""
 
     host: str
@@ -48,7 +48,7 @@ class StepFailure(Record, frozen=True):
     """Whether it might agree for another host."""
 
 
-class Link(Record, frozen=True):
+class OutsideLink(Record, frozen=True):
     instance: str
     name: str
     """The network's position in the request, or the volume's ID."""
@@ -60,7 +60,7 @@ class Link(Record, frozen=True):
     handle: str = ""
     """The service's own ID for it."""
     reserved: bool = False
-    connections: tuple[Connection, ...] = ()
+    connections: tuple[LinkOnHost, ...] = ()
     active_on: str | None = None
     """The host on which the service knows the guest to be."""
     step: LinkStep | None = None
@@ -85,7 +85,7 @@ class Link(Record, frozen=True):
     def is_ending(self) -> bool:
         return self.step is not None and self.step.name == "release"
 
-    def on(self, host: str | None) -> Connection | None:
+    def on(self, host: str | None) -> LinkOnHost | None:
         return next((each for each in self.connections if each.host == host), None)
 
 
@@ -97,6 +97,14 @@ class SiteMark(Record, frozen=True):
 
 ONLY_SITE = "site"
 
-LINKS = Table("link", Link, key=lambda link: link.key)
+
+def _stages(link: OutsideLink) -> tuple[str, ...]:
+    if link.step is None:
+        return ()
+    return ("due", f"failing {link.kind}") if link.failure else ("due",)
+
+
+LINKS = Table("link", OutsideLink, key=lambda link: link.key)
 LINKS_BY_INSTANCE = Index(LINKS, lambda link: (link.instance,))
+LINKS_BY_STAGE = Index(LINKS, _stages)
 SITE_MARKS = Table("site_mark", SiteMark, key=lambda _: ONLY_SITE)

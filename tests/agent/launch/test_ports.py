@@ -10,7 +10,7 @@ from moorage_agent.launch.interfaces import replug
 from moorage_agent.launch.records import FORMAT, AttemptRecord, Claim, Hostdev
 from moorage_agent.launch.seed import write_seed
 from moorage_common.wire.builds import NetworkSpec
-from moorage_common.wire.first_boot import FixedAddress, Route
+from moorage_common.wire.first_boot import FixedAddress, FixedRoute
 from tests.agent.launch.orders import guest
 from tests.agent.launch.test_first_boot import CPUS, MEMORY, files_of, xml_of
 from tests.support.ledgers import uuid_of
@@ -54,7 +54,7 @@ def test_the_reconciler_hears_which_vf_a_port_has():
 
 
 def test_the_seed_has_each_address_and_one_default_route_of_each_family(tmp_path):
-    route = Route("198.51.100.0/24", "192.0.2.9")
+    route = FixedRoute("198.51.100.0/24", "192.0.2.9")
     first = FixedAddress("192.0.2.5/24", "192.0.2.1", (route,), ("192.0.2.53",))
     more = FixedAddress("203.0.113.5/24", "203.0.113.1"), FixedAddress("2001:db8::5/64", "fe80::1")
     networks = [replace(BRIDGED, addresses=(first,)), replace(SWITCHED, addresses=more), VF]

@@ -69,7 +69,9 @@ def _safe(name: str, unsafe: str) -> str:
 
 def _variables(view: InstanceView) -> dict[str, object]:
     # A lease first, since a guest can claim any address by the other sources. Then IPv4.
-    addresses = sorted(view.addresses, key=lambda each: (each.source != "dhcp", ":" in each.ip))
+    addresses = sorted(
+        view.addresses, key=lambda each: (each.source in ("agent", "arp"), ":" in each.ip)
+    )
     texts = {
         "name": view.name,
         "project": view.project,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage_common.wire.instances import EventResult
 from moorage_reconciler.model.consumer import Consumer
 from moorage_reconciler.model.instance import Attempt, Fault, Instance, Status
-from moorage_reconciler.model.link import Link
+from moorage_reconciler.model.link import OutsideLink
 from moorage_reconciler.model.plan import Plan
 
 
@@ -24,11 +24,11 @@ class SaveAttempt(NamedTuple):
 
 
 class SaveLink(NamedTuple):
-    link: Link
+    link: OutsideLink
 
 
 class RemoveLink(NamedTuple):
-    link: Link
+    link: OutsideLink
 
 
 class SetStatus(NamedTuple):

@@ -14,7 +14,7 @@ from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT, Host
 from moorage_reconciler.model.instance import ATTEMPTS_BY_INSTANCE, Instance
-from moorage_reconciler.model.link import LINKS_BY_INSTANCE, Link
+from moorage_reconciler.model.link import LINKS_BY_INSTANCE, OutsideLink
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.usage.compute import is_compute
 
@@ -52,7 +52,7 @@ class GuestEvidence:
         return self.fleet.get(CONSUMERS, self.id)
 
     @property
-    def links(self) -> list[Link]:
+    def links(self) -> list[OutsideLink]:
         return self.fleet.find(LINKS_BY_INSTANCE, self.id)
 
     @property

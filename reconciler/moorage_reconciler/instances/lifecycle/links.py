@@ -23,7 +23,7 @@ from moorage_reconciler.instances.lifecycle.deletion import why_deletion_waits
 from moorage_reconciler.instances.lifecycle.evidence import GuestEvidence
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.instance import Attempt, Instance
-from moorage_reconciler.model.link import Connection, Link, LinkStep, StepFailure
+from moorage_reconciler.model.link import LinkOnHost, LinkStep, OutsideLink, StepFailure
 from moorage_reconciler.model.wishes import MoveWish
 from moorage_reconciler.scheduling.shape import need_suffixes
 
@@ -89,18 +89,18 @@ def holdup(evidence: GuestEvidence) -> Failure | None:
     return next((_told(each, each.failure) for each in evidence.links if each.failure), None)
 
 
-def must_wait(link: Link, instance: Instance | None, evidence: GuestEvidence) -> bool:
+def must_wait(link: OutsideLink, instance: Instance | None, evidence: GuestEvidence) -> bool:
     """A step from a restored database could take a port from a guest that runs elsewhere."""
     return link.step != _RELEASE and instance is not None and any(evidence.unheard_hosts(instance))
 
 
-def awaits_plug(link: Link, instance: Instance) -> Connection | None:
+def awaits_plug(link: OutsideLink, instance: Instance) -> LinkOnHost | None:
     """Where its port has yet to be plugged, so that the guest may run."""
     waits = link.network and link.network.wait_for_plug and link.handle not in instance.plugged
     return link.on(instance.host) if waits and instance.status == "BUILD" else None
 
 
-def heard(name: str, status: str, link: Link, instance: Instance) -> Actions:
+def heard(name: str, status: str, link: OutsideLink, instance: Instance) -> Actions:
     """Of Neutron's events, only one is acted on. Two more are worth telling."""
     if (name, status) == (_PLUGGED, "completed"):
         return _plugged(link, instance, AddEvent(name))
@@ -111,22 +111,22 @@ def heard(name: str, status: str, link: Link, instance: Instance) -> Actions:
     return []
 
 
-def found_plugged(link: Link, instance: Instance) -> Actions:
+def found_plugged(link: OutsideLink, instance: Instance) -> Actions:
     why = f"no event came, but port {link.handle} is plugged"
     return _plugged(link, instance, AddEvent(_PLUGGED, "warning", why))
 
 
-def _plugged(link: Link, instance: Instance, event: AddEvent) -> Actions:
+def _plugged(link: OutsideLink, instance: Instance, event: AddEvent) -> Actions:
     if not awaits_plug(link, instance):
         return []
     return [SaveInstance(replace(instance, plugged=(*instance.plugged, link.handle))), event]
 
 
-def failed(link: Link, failure: StepFailure) -> Actions:
+def failed(link: OutsideLink, failure: StepFailure) -> Actions:
     return [] if link.failure == failure else [SaveLink(replace(link, failure=failure))]
 
 
-def reserved(link: Link, answer: Link, instance: Instance) -> Actions:
+def reserved(link: OutsideLink, answer: OutsideLink, instance: Instance) -> Actions:
     """What a port needs is known only once it exists."""
     link = replace(_done(link), reserved=True, handle=answer.handle, network=answer.network)
     actions: Actions = [SaveLink(link)]
@@ -139,14 +139,14 @@ def reserved(link: Link, answer: Link, instance: Instance) -> Actions:
     return actions
 
 
-def connected(link: Link, answer: Connection, host: Host) -> Actions:
+def connected(link: OutsideLink, answer: LinkOnHost, host: Host) -> Actions:
     if lacking := [each for each in answer.abilities if each not in host.tree.abilities]:
         detail = f"the agent on {host.name} lacks the ability {', '.join(lacking)}"
         return failed(link, StepFailure("the host cannot plug it", detail, True, True))
     return [SaveLink(_with(_done(link), replace(answer, outdated=False)))]
 
 
-def made(link: Link) -> Actions:
+def made(link: OutsideLink) -> Actions:
     """For a step whose answer says only that it is done."""
     assert link.step is not None
     host = link.step.host
@@ -158,17 +158,19 @@ def made(link: Link) -> Actions:
     return [SaveLink(replace(_done(link), connections=others))]
 
 
-def _wanted(instance: Instance) -> Iterator[Link]:
+def _wanted(instance: Instance) -> Iterator[OutsideLink]:
     if not (instance.request and instance.holds_attachments):
         return
     networks = zip(instance.request.networks, instance.macs, strict=True)
     for position, (network, mac) in enumerate(networks):
         if network.id:
-            yield Link(instance.id, str(position), network=network, mac=mac)
-    yield from (Link(instance.id, e.id, volume=e) for e in instance.held_volumes if e.id)
+            yield OutsideLink(instance.id, str(position), network=network, mac=mac)
+    yield from (OutsideLink(instance.id, e.id, volume=e) for e in instance.held_volumes if e.id)
 
 
-def _next(link: Link, instance: Instance, attempts: list[Attempt], evidence: GuestEvidence) -> Link:
+def _next(
+    link: OutsideLink, instance: Instance, attempts: list[Attempt], evidence: GuestEvidence
+) -> OutsideLink:
     """Where the guest is comes first, so that trouble with another host cannot cut it off."""
     if not link.reserved:
         return _with_step(link, _RESERVE)
@@ -195,7 +197,7 @@ def _next(link: Link, instance: Instance, attempts: list[Attempt], evidence: Gue
     return _with_step(link, None)
 
 
-def _home(link: Link, instance: Instance) -> str | None:
+def _home(link: OutsideLink, instance: Instance) -> str | None:
     """The host whose guest has it, or is about to run with it."""
     request, wish, evacuation = instance.request, instance.wish, instance.evacuation
     is_attached = link.network or (request and link.volume in request.volumes)
@@ -208,8 +210,10 @@ def _home(link: Link, instance: Instance) -> str | None:
     return instance.host
 
 
-def _as_needed(link: Link, attempt: Attempt, host: Host, evidence: GuestEvidence) -> Connection:
-    old = link.on(host.id) or Connection(host.id, host.name)
+def _as_needed(
+    link: OutsideLink, attempt: Attempt, host: Host, evidence: GuestEvidence
+) -> LinkOnHost:
+    old = link.on(host.id) or LinkOnHost(host.id, host.name)
     if link.network is None:
         return old
     suffixes = need_suffixes(int(link.name), link.network)
@@ -220,7 +224,7 @@ def _as_needed(link: Link, attempt: Attempt, host: Host, evidence: GuestEvidence
     return old if new == old else replace(new, outdated=True)
 
 
-def _with(link: Link, at: Connection) -> Link:
+def _with(link: OutsideLink, at: LinkOnHost) -> OutsideLink:
     if link.on(at.host) is None:
         return replace(link, connections=(*link.connections, at))
     return replace(
@@ -228,14 +232,14 @@ def _with(link: Link, at: Connection) -> Link:
     )
 
 
-def _with_step(link: Link, step: LinkStep | None) -> Link:
+def _with_step(link: OutsideLink, step: LinkStep | None) -> OutsideLink:
     return link if link.step == step else replace(link, step=step, failure=None)
 
 
-def _done(link: Link) -> Link:
+def _done(link: OutsideLink) -> OutsideLink:
     return _with_step(link, None)
 
 
-def _told(link: Link, failure: StepFailure) -> Failure:
+def _told(link: OutsideLink, failure: StepFailure) -> Failure:
     step: Step = "networking" if link.network else "block_device_mapping"
     return Failure(step, f"{link.label}: {failure.reason}", failure.detail, failure.elsewhere)

@@ -21,7 +21,7 @@ from moorage_reconciler.instances.sources import Asker, Held, StepFailed
 from moorage_reconciler.model.catalogue import Image, Volume
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.host import Host
-from moorage_reconciler.model.link import Connection, Link
+from moorage_reconciler.model.link import LinkOnHost, OutsideLink
 from moorage_reconciler.openstack.clients.service import Service, connect_to_cinder, each_of
 from moorage_reconciler.openstack.clients.session import CloudError, CloudFailed, unless
 from moorage_reconciler.openstack.sources.cloud import Cloud, at_request, in_step
@@ -109,7 +109,7 @@ class CinderVolumes:
         name = volume.name or volume.id
         return Volume(name, asker.project, protocol, volume.id, id=volume.id, image=needs)
 
-    async def reserve(self, link: Link) -> Link:
+    async def reserve(self, link: OutsideLink) -> OutsideLink:
         with in_step("Cinder"):
             api = await self._api()
             volume, ours = await _existing(api, link), await _attachments(api, link)
@@ -121,7 +121,7 @@ class CinderVolumes:
                 await _create(api, link)
         return replace(link, handle=link.name)
 
-    async def connect(self, link: Link, at: Connection, host: Host) -> Connection:
+    async def connect(self, link: OutsideLink, at: LinkOnHost, host: Host) -> LinkOnHost:
         with in_step("Cinder"):
             api = await self._api()
             volume, ours = await _existing(api, link), await _attachments(api, link)
@@ -140,7 +140,7 @@ class CinderVolumes:
         )
         return replace(at, handle=attachment.id, volume=spec, abilities=(needed,))
 
-    async def activate(self, link: Link, at: Connection) -> None:
+    async def activate(self, link: OutsideLink, at: LinkOnHost) -> None:
         with in_step("Cinder"):
             api = await self._api()
             await api.call(
@@ -150,14 +150,14 @@ class CinderVolumes:
                 if each.is_empty:
                     await self._delete(each)
 
-    async def disconnect(self, link: Link, at: Connection) -> None:
+    async def disconnect(self, link: OutsideLink, at: LinkOnHost) -> None:
         with in_step("Cinder"):
             api = await self._api()
             if volume := await _unless_gone(api, link):
                 ours = await _attachments(api, link)
                 await self._drop(_on_host(volume, ours, link, at), ours, link)
 
-    async def release(self, link: Link) -> None:
+    async def release(self, link: OutsideLink) -> None:
         with in_step("Cinder"):
             api = await self._api()
             if (volume := await _unless_gone(api, link)) is None:
@@ -169,12 +169,12 @@ class CinderVolumes:
                     path = f"/volumes/{volume.id}/metadata/{key}"
                     await unless(_GONE, api.call("DELETE", path, object))
 
-    async def is_plugged(self, link: Link, at: Connection) -> bool:
+    async def is_plugged(self, link: OutsideLink, at: LinkOnHost) -> bool:
         return True
 
     async def held(self, site: str) -> list[Held]:
         async def held_of(volume: _Volume) -> list[Held]:
-            link = Link(str(volume.metadata.get(_INSTANCE)), volume.id)
+            link = OutsideLink(str(volume.metadata.get(_INSTANCE)), volume.id)
             return [
                 Held("volume", e.id, link.instance, f"attachment {e.id} of volume {volume.id}")
                 for e in await _attachments(api, link)
@@ -194,7 +194,7 @@ class CinderVolumes:
         return self._service
 
     async def _drop(
-        self, doomed: Sequence[_Attachment], ours: Sequence[_Attachment], link: Link
+        self, doomed: Sequence[_Attachment], ours: Sequence[_Attachment], link: OutsideLink
     ) -> None:
         """The volume stays reserved. Cinder adds an attachment only beside a complete one."""
         if len(doomed) == len(ours) and any(each.is_complete for each in doomed):
@@ -213,13 +213,13 @@ async def _volume(api: Service, id: str) -> _Volume | None:
     return await unless(_GONE, api.get(f"/volumes/{id}", "volume", _Volume))
 
 
-async def _unless_gone(api: Service, link: Link) -> _Volume | None:
+async def _unless_gone(api: Service, link: OutsideLink) -> _Volume | None:
     if (volume := await _volume(api, link.name)) is None:
         await _pools(api)
     return volume
 
 
-async def _existing(api: Service, link: Link) -> _Volume:
+async def _existing(api: Service, link: OutsideLink) -> _Volume:
     if volume := await _unless_gone(api, link):
         return volume
     raise StepFailed("it no longer exists", refused=True)
@@ -272,19 +272,19 @@ def _boot_needs(volume: _Volume) -> Image | None:
     return with_needs(bare, volume.volume_image_metadata | {"min_disk": 0})
 
 
-async def _attachments(api: Service, link: Link) -> list[_Attachment]:
+async def _attachments(api: Service, link: OutsideLink) -> list[_Attachment]:
     """Their pages have no link to the next."""
     query = {"all_tenants": 1, "volume_id": link.name, "instance_id": link.instance}
     found = await api.all_pages("/attachments/detail", query, list[_Attachment], marker="id")
     return [each for each in found if each.instance == link.instance]
 
 
-async def _create(api: Service, link: Link, connector: object = None) -> _Attachment:
+async def _create(api: Service, link: OutsideLink, connector: object = None) -> _Attachment:
     wanted = {"volume_uuid": link.name, "instance_uuid": link.instance, "connector": connector}
     return (await api.call("POST", "/attachments", _Made, {"attachment": wanted})).attachment
 
 
-async def _connected(api: Service, link: Link, host: Host) -> _Attachment:
+async def _connected(api: Service, link: OutsideLink, host: Host) -> _Attachment:
     """A new one, since Cinder connects no empty one while the volume has another."""
     try:
         return await _create(api, link, connector_of(host))
@@ -294,7 +294,7 @@ async def _connected(api: Service, link: Link, host: Host) -> _Attachment:
 
 
 def _on_host(
-    volume: _Volume, ours: Sequence[_Attachment], link: Link, at: Connection
+    volume: _Volume, ours: Sequence[_Attachment], link: OutsideLink, at: LinkOnHost
 ) -> list[_Attachment]:
     """Only a complete one says its host. Any other that no host was told of is from a lost answer,
     or a connection that failed. One empty one is the reservation, unless another host has that.

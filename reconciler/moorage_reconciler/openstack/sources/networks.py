@@ -17,7 +17,7 @@ from moorage_reconciler.openstack.clients.neutron import PORTS_PER_PAGE
 from moorage_reconciler.openstack.clients.service import Service, unversioned
 from moorage_reconciler.openstack.clients.session import CloudRefused
 from moorage_reconciler.openstack.sources.cloud import Cloud, at_request
-from moorage_reconciler.openstack.sources.ports import VNIC_TYPES, Port
+from moorage_reconciler.openstack.sources.ports import VNIC_TYPES, NeutronPort
 
 
 class _Segment(Struct):
@@ -41,7 +41,7 @@ class _Sharing(Struct):
     target_tenant: str | None = None
 
 
-T = TypeVar("T", _Network, Port)
+T = TypeVar("T", _Network, NeutronPort)
 _Filter = dict[str, object]
 
 _IDS_IN_A_URL = 100
@@ -84,9 +84,11 @@ class NeutronNetworks:
         with at_request("Neutron"):
             api = await neutron_of(self._cloud)
 
-            async def listed(query: _Filter) -> list[Port]:
+            async def listed(query: _Filter) -> list[NeutronPort]:
                 query = query | {"project_id": project, "limit": PORTS_PER_PAGE}
-                return await api.acting_as(asker.token).all_pages("/ports", query, list[Port])
+                return await api.acting_as(asker.token).all_pages(
+                    "/ports", query, list[NeutronPort]
+                )
 
             port = await _one("port", ref, listed, [{}])
             # Only an administrator sees a network's physnet.
@@ -109,7 +111,7 @@ def _entry(network: _Network, project: str) -> Network:
     return Network(name, "bridge", network.id, True, mtu=mtu, id=network.id, project_id=project)
 
 
-def _why_unusable(port: Port) -> str | None:
+def _why_unusable(port: NeutronPort) -> str | None:
     if port.device_id or port.device_owner:
         return "is in use"
     if port.vnic_type not in VNIC_TYPES:

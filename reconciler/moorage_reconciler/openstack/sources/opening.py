@@ -1,5 +1,6 @@
 """Putting the services that `[sources]` names in the catalogue's place. Nothing is sent yet."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from moorage_reconciler.access.auth import Authenticator
@@ -20,14 +21,15 @@ def open_cloud(name: str) -> Cloud:
     return Cloud(Session(find_cloud(name)))
 
 
-def with_services(sources: Sources, config: SourcesConfig, cloud: Cloud) -> Sources:
+def with_services(sources: Sources, config: SourcesConfig, cloud: Callable[[], Cloud]) -> Sources:
+    """Each has a session of its own, so that one that hangs takes no turns from the others."""
     if config.images == "glance":
-        sources = replace(sources, images=GlanceImages(cloud))
+        sources = replace(sources, images=GlanceImages(cloud()))
     if config.networks == "neutron":
-        services = {**sources.services, "network": NeutronPorts(cloud)}
-        sources = replace(sources, networks=NeutronNetworks(cloud), services=services)
+        services = {**sources.services, "network": NeutronPorts(neutron := cloud())}
+        sources = replace(sources, networks=NeutronNetworks(neutron), services=services)
     if config.volumes == "cinder":
-        cinder = CinderVolumes(cloud)
+        cinder = CinderVolumes(cloud())
         sources = replace(sources, volumes=cinder, services={**sources.services, "volume": cinder})
     return sources
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from moorage_common.wire.builds import OPEN_VSWITCH, NetworkSpec
-from moorage_common.wire.first_boot import FixedAddress, Route
+from moorage_common.wire.builds import OPEN_VSWITCH, PORTS, NetworkSpec
+from moorage_common.wire.first_boot import FixedAddress, FixedRoute
 from moorage_reconciler.instances.sources import StepFailed
 from moorage_reconciler.model.catalogue import Need, Network
 from moorage_reconciler.openstack.clients.neutron import ListedPort, port_of
@@ -23,7 +23,7 @@ class FixedIp(Struct):
     ip_address: str | None = None
 
 
-class Port(ListedPort, kw_only=True):
+class NeutronPort(ListedPort, kw_only=True):
     name: str = ""
     project_id: str
     network_id: str
@@ -40,7 +40,7 @@ class Port(ListedPort, kw_only=True):
     vif_details: dict[str, Any] | None = field(name="binding:vif_details", default=None)
 
 
-class Binding(Struct):
+class PortBinding(Struct):
     host: str
     vif_type: str | None = None
     vif_details: dict[str, Any] | None = None
@@ -63,13 +63,13 @@ class Subnet(Struct):
     host_routes: list[HostRoute] = []
 
 
-def needs_of(port: Port) -> tuple[Need, ...]:
+def needs_of(port: NeutronPort) -> tuple[Need, ...]:
     asking = port_of(port)
     groups = asking.groups if asking else ()
     return tuple(Need(each.resources, tuple(sorted(each.traits))) for each in groups)
 
 
-def addresses_of(port: Port, subnets: Mapping[str, Subnet]) -> tuple[FixedAddress, ...]:
+def addresses_of(port: NeutronPort, subnets: Mapping[str, Subnet]) -> tuple[FixedAddress, ...]:
     return tuple(
         FixedAddress(
             f"{_plain(each.ip_address)}/{subnet.cidr.partition('/')[2]}",
@@ -83,9 +83,9 @@ def addresses_of(port: Port, subnets: Mapping[str, Subnet]) -> tuple[FixedAddres
 
 
 def how_to_plug(
-    network: Network, port: Port, binding: Binding
+    network: Network, port: NeutronPort, binding: PortBinding
 ) -> tuple[NetworkSpec, tuple[str, ...]]:
-    """With the abilities that this takes, besides `ports`."""
+    """With the abilities that this takes."""
     kind, details = binding.vif_type, binding.vif_details or {}
 
     def spec(source: object, **more: Any) -> NetworkSpec:
@@ -95,27 +95,30 @@ def how_to_plug(
         )
 
     if network.kind == "sriov" and kind == "hw_veb":
-        return spec(network.source, vlan=int(details.get("vlan") or 0) or None), ()
+        return spec(network.source, vlan=int(details.get("vlan") or 0) or None), (PORTS,)
     if network.kind == "bridge" and kind == "bridge":
-        return spec(details.get("bridge_name") or f"brq{port.network_id[:11]}"), ()
+        return spec(details.get("bridge_name") or f"brq{port.network_id[:11]}"), (PORTS,)
     if network.kind == "bridge" and kind == "ovs":
         if details.get("ovs_hybrid_plug"):  # Plugged directly, no security group would apply.
             raise _unfit(binding, "with the iptables_hybrid firewall; use the openvswitch one")
-        return spec(details.get("bridge_name") or "br-int", open_vswitch=True), (OPEN_VSWITCH,)
+        return spec(details.get("bridge_name") or "br-int", open_vswitch=True), (
+            PORTS,
+            OPEN_VSWITCH,
+        )
     if binding.has_failed:
         detail = f"Neutron could not bind port {port.id} on {binding.host}; see its agents there"
         raise StepFailed("it cannot be bound to the host", detail, refused=True, elsewhere=True)
     raise _unfit(binding, f"as {kind}, and only bridge, ovs and hw_veb can be plugged")
 
 
-def _unfit(binding: Binding, how: str) -> StepFailed:
+def _unfit(binding: PortBinding, how: str) -> StepFailed:
     detail = f"on {binding.host}, Neutron binds it {how}"
     return StepFailed("the host cannot plug it", detail, refused=True, elsewhere=True)
 
 
-def _routes(routes: Iterable[HostRoute]) -> tuple[Route, ...]:
+def _routes(routes: Iterable[HostRoute]) -> tuple[FixedRoute, ...]:
     return tuple(
-        Route(str(ipaddress.ip_network(each.destination, strict=False)), _plain(each.nexthop))
+        FixedRoute(str(ipaddress.ip_network(each.destination, strict=False)), _plain(each.nexthop))
         for each in routes
     )
 
