@@ -331,7 +331,7 @@ def _failure(service: str, url: str, error: Exception) -> CloudError:
         if 400 <= status < 500:
             return CloudRefused(message, status, code)
         if status == HTTPStatus.INTERNAL_SERVER_ERROR:
-            return CloudFailed(message)
+            return CloudFailed(message, code)
         return Redirected(message) if status < 400 else CloudError(message, code)
     cause: BaseException = error
     while cause.__context__:
