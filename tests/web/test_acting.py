@@ -251,12 +251,15 @@ def test_an_administrator_is_told_before_creating_whether_it_fits(tab, server, h
     expect(tab.dialog.get_by_role("button")).to_have_text(["Back", "Close"])
     tab.press("Back")
     tab.dialog.get_by_label("Flavor").select_option("small")
+    for name in ("front", "back"):
+        server.http.post("/v1/networks", json={"name": name, "kind": "bridge", "source": "br0"})
+    tab.dialog.get_by_label("Networks").fill(" front , back,")
     for name in ("Preview", "Create it"):
         tab.press(name)
     expect(tab.dialog).to_contain_text("It is built.")
     made = instance_named(server, "<i>vm")
     expect(tab.dialog.get_by_role("link")).to_have_text(["<i>vm", made["host"]])
-    assert made["project"] == "ops"
+    assert (made["project"], made["networks"]) == ("ops", ["front", "back"])
 
 
 def test_the_journal_names_a_rack_as_it_comes_and_a_bare_tree_shows_its_claims(tab, server, hosts):

@@ -2,7 +2,7 @@
 
 import { guestLink, hostLink, link } from "../address.js";
 import { change, get, inProject, instancePath, useLive } from "../api.js";
-import { checkbox, facts, field, h, loaded, select, table } from "../dom.js";
+import { facts, field, h, loaded, select, table } from "../dom.js";
 import { amounts, className, instanceState, sizeOf } from "../format.js";
 import { may, useMe } from "../session.js";
 import { useState } from "../vendor/hooks.js";
@@ -21,7 +21,7 @@ export function quotaUsage({ used, limits, resources }) {
 
 export function Create({ project = "" }) {
   const me = useMe();
-  const [wanted, setWanted] = useState({ project, name: "", networks: [] });
+  const [wanted, setWanted] = useState({ project, name: "" });
   const [sent, setSent] = useState(false);
   const flavors = useLive("flavors", {}, { once: true });
   const images = useLive("images", {}, { once: true }).data?.images ?? [];
@@ -34,12 +34,15 @@ export function Create({ project = "" }) {
   const text = (name, required) =>
     h("input", { ...bind(name), required, maxlength: 255, pattern: ".*\\S.*", autocapitalize: "off" });
   const lines = (name) => h("textarea", { ...bind(name), rows: 3, spellcheck: false });
-  function network({ name }) {
-    const checked = wanted.networks.includes(name);
-    const onInput = () =>
-      set("networks", checked ? wanted.networks.filter((each) => each !== name) : [...wanted.networks, name]);
-    return checkbox(name, { checked, onInput });
-  }
+  // Those of Glance and Neutron are not listed, so any name can be typed.
+  const suggesting = (name, listed) => [
+    h("input", { ...bind(name), list: `create-${name}`, autocapitalize: "off" }),
+    h(
+      "datalist",
+      { id: `create-${name}` },
+      listed.map((each) => h("option", { value: each.name })),
+    ),
+  ];
   const form = ({ flavors: all }) =>
     h(
       "form.fields",
@@ -53,8 +56,8 @@ export function Create({ project = "" }) {
           required: true,
         }),
       ),
-      field("Image", select([["", "None"], ...images.map((each) => [each.name, each.name])], bind("image"))),
-      networks.length > 0 && h("fieldset", h("legend", "Networks"), networks.map(network)),
+      field("Image", suggesting("image", images)),
+      field("Networks, with commas between", suggesting("networks", networks)),
       may(me, "UsePlacementGroup") && field("Placement group (optional)", text("group")),
       field("Zone (optional)", text("zone")),
       field("SSH public keys, one to a line", lines("keys")),
@@ -75,8 +78,11 @@ function Preview({ wanted, flavor, back }) {
   const body = {
     name: wanted.name.trim(),
     flavor: flavor.name,
-    image: wanted.image || undefined,
-    networks: wanted.networks,
+    image: wanted.image?.trim() || undefined,
+    networks: (wanted.networks ?? "")
+      .split(",")
+      .map((each) => each.trim())
+      .filter(Boolean),
     placementGroup: wanted.group?.trim() || undefined,
     availabilityZone: wanted.zone?.trim() || undefined,
     sshKeys: wanted.keys
