@@ -16,6 +16,8 @@ from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
+POSTGRES_SYNC = b"S\0\0\0\4"
+
 
 def ready(server):
     return server.http.get("/readyz").is_success
@@ -129,7 +131,7 @@ class Cutter(socketserver.ThreadingTCPServer):
 
 class Relay(socketserver.BaseRequestHandler):
     def handle(self):
-        client, claiming = self.request, False
+        client, claiming, begun = self.request, False, False
         with socket.create_connection(("127.0.0.1", self.server.port)) as database:
             while True:
                 source = select.select([client, database], [], [])[0][0]
@@ -138,8 +140,13 @@ class Relay(socketserver.BaseRequestHandler):
                 if source is client and (b"COMMIT\0" in data or data.endswith(b"\3COMMIT")):
                     if claiming and self.server.cut:
                         return self.cut_off(database, data)
-                    claiming = False
+                    claiming = begun = False
+                begun |= source is client and b"BEGIN\0" in data
                 claiming |= source is client and b'"allocations' in data
+                if claiming and not begun and data.endswith(POSTGRES_SYNC):  # It commits by itself.
+                    if self.server.cut:
+                        return self.cut_off(database, data)
+                    claiming = False
                 (database if source is client else client).sendall(data)
 
     def cut_off(self, database, commit):
