@@ -11,7 +11,7 @@ import msgspec
 from moorage_common.errors import ApiError, ConfigError, MoorageError, Unreachable
 from moorage_common.local import find_endpoint
 from moorage_common.printing import printable
-from moorage_common.trust import CA_FILE, checked_url, tls_context
+from moorage_common.trust import CA_FILE, checked_urls, tls_context
 from moorage_common.wire.base import STANDBY, ErrorBody
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Client:
     ) -> None:
         endpoint = find_endpoint(url, None if callable(token) else token)
         self._token = token if callable(token) else lambda: endpoint.token
-        self._urls = [checked_url(each.strip()) for each in endpoint.url.strip(", ").split(",")]
+        self._urls = checked_urls(endpoint.url)
         self.url = self._urls[0]
         tls = any(each.startswith("https:") for each in self._urls)
         self._http = httpx.Client(

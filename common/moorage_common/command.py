@@ -1,10 +1,13 @@
 """What the two programs share on the command line."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 
 from moorage_common.errors import MoorageError
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def run_command(program: str, command: Callable[[], object]) -> None:
@@ -22,6 +25,8 @@ def run_command(program: str, command: Callable[[], object]) -> None:
         where = f"{error.filename}: " if error.filename else ""
         sys.exit(f"{program}: {where}{error.strerror or error}")
     except Exception as error:
+        if isinstance(error, UnicodeEncodeError) and _UNDECODED.search("".join(sys.argv)):
+            sys.exit(f"{program}: an argument is not UTF-8; check the encoding of your terminal")
         if os.environ.get("MOORAGE_DEBUG"):
             raise
         sys.exit(f"{program}: internal error: {error!r}; set MOORAGE_DEBUG=1 for a traceback")

@@ -14,7 +14,13 @@ ALLOW_PLAIN_HTTP = "MOORAGE_ALLOW_PLAIN_HTTP"
 _END_OF_CERTIFICATE = "-----END CERTIFICATE-----"
 
 
+def checked_urls(listed: str) -> list[str]:
+    return [checked_url(each.strip()) for each in listed.strip(", ").split(",")]
+
+
 def checked_url(url: str) -> str:
+    if "@" in url:  # It would be sent in place of the token, and repeated in messages.
+        raise ConfigError("a reconciler's URL takes no user or password; set MOORAGE_TOKEN")
     try:
         parts = urlsplit(url)
         good = parts.scheme in ("http", "https") and parts.port != 0 and url.isprintable()

@@ -13,9 +13,9 @@ from cryptography import x509
 
 from moorage_common.client import CONNECT_SECONDS, Client
 from moorage_common.doctor.report import failed, ok, warning
-from moorage_common.errors import ApiError, MoorageError
+from moorage_common.errors import ApiError, ConfigError, MoorageError
 from moorage_common.local import find_endpoint
-from moorage_common.trust import CA_FILE, tls_context
+from moorage_common.trust import CA_FILE, checked_urls, tls_context
 from moorage_common.wire.doctor import DoctorCheck
 
 RENEW_WITHIN = timedelta(days=30)
@@ -36,7 +36,11 @@ _FIXES = {
 def check_reconcilers(url: str | None) -> Generator[DoctorCheck, None, str | None]:
     """It sends no token. Returns the URL of one that serves."""
     endpoint = find_endpoint(url, None)
-    urls = [each.strip() for each in endpoint.url.strip(", ").split(",")]
+    try:
+        urls = checked_urls(endpoint.url)
+    except ConfigError as error:  # One bad URL keeps an agent from using the others.
+        yield failed("reconciler", error, "correct --url or MOORAGE_URL")
+        return None
     roles = {each: _role_of(each) for each in urls}
     serving = next((each for each in urls if isinstance(roles[each], str)), None)
     for each, role in roles.items():

@@ -1,6 +1,7 @@
 """Whether a database is fit to keep the ledger. It is only read, so this runs beside anything."""
 
 import os
+import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +19,6 @@ from moorage_reconciler.store.schema import tables_of
 
 _LEAST_FREE_MB = 256
 _BEAT_AWAITED_SECONDS = 3.0
-_RESTORE = "stop the reconciler, and run `moorage db restore FILE --force` with the newest backup"
 
 
 def check_database(location: Location) -> Iterator[DoctorCheck]:
@@ -29,12 +29,11 @@ def check_database(location: Location) -> Iterator[DoctorCheck]:
     except (MoorageError, OSError) as error:
         yield failed("database", error, fix if isinstance(where, Path) else None)
         return
-    fix = (
-        _RESTORE if isinstance(where, Path) else "start its server, and check the URL and password"
-    )
+    fix = "start its server, and check the URL and password"
+    fix = _restoring(where) if isinstance(where, Path) else fix
     try:
         with sql.translated(shown), engine.connect() as connection:
-            yield _reading(connection, shown)
+            yield _reading(connection, shown, fix)
             yield (schema := _schema(connection, shown))
             yield from _durability(connection, location)
         if not isinstance(where, Path) and schema.status == "ok":
@@ -48,11 +47,20 @@ def check_database(location: Location) -> Iterator[DoctorCheck]:
         engine.dispose()
 
 
-def _reading(connection: Connection, shown: str) -> DoctorCheck:
+def _restoring(path: Path) -> str:
+    """Without the file's name, the command would restore into the home of whoever runs it."""
+    database = shlex.quote(f"sqlite:///{path.absolute()}")
+    return (
+        "stop the reconciler, and as this file's owner restore the newest backup: "
+        f"`moorage db restore FILE --force --database {database}`"
+    )
+
+
+def _reading(connection: Connection, shown: str, fix: str) -> DoctorCheck:
     if connection.dialect.name != "sqlite":
         return ok("database", f"{shown} answers")
     if (found := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
-        return failed("database", f"{shown} is damaged: {found}", _RESTORE)
+        return failed("database", f"{shown} is damaged: {found}", fix)
     return ok("database", f"{shown} is whole")
 
 

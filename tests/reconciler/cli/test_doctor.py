@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 import socket
 import sqlite3
 from datetime import UTC, datetime, timedelta
@@ -110,7 +111,21 @@ def test_a_damaged_or_newer_file_is_not_passed(tmp_path):
         connection.execute("UPDATE alembic_version SET version_num = '9999'")
     assert "upgrade Moorage" in problems(check_database(location))["format", "failed"]
     path.write_bytes(path.read_bytes()[:8192] + b"\xff" * 8192 + path.read_bytes()[16384:])
-    assert "moorage db restore" in problems(check_database(location))["database", "failed"]
+    said = problems(check_database(location))["database", "failed"]
+
+    maintenance.sync(other := Location(tmp_path / "other.db"))
+    maintenance.backup(other, backup := tmp_path / "backup.db")
+    done = run(*shlex.split(said.split("`")[1].replace("FILE", str(backup))))
+    assert done.returncode == 0, done.stderr
+    assert not {"database", "format"} & {name for name, _ in problems(check_database(location))}
+
+
+@pytest.mark.parametrize("bad", [",", "http://[x", "control:8778", "http://me:secret@127.0.0.1:1"])
+def test_a_url_that_no_agent_would_take_fails(bad):
+    for listed in (bad, f"http://127.0.0.1:{free_port()},{bad}" if bad != "," else bad):
+        [check] = check_reconcilers(listed)
+        assert (check.status, check.fix) == ("failed", "correct --url or MOORAGE_URL")
+        assert "secret" not in check.detail
 
 
 def test_only_a_lease_that_is_renewed_counts_as_active(database_server, tmp_path):
