@@ -35,7 +35,7 @@ class Outside:
         self.steps = []
         self.plugged = set()
         self.waits_for_plug = False
-        self.needs = self.abilities = ()
+        self.needs = self.abilities = self.addresses = ()
 
     async def before(self, step, link, host):
         pass
@@ -86,7 +86,8 @@ class Outside:
         if link.volume:
             return replace(at, volume=VolumeSpec(f"for-{host.name}", link.name))
         name, bridge = link.network.name, f"br-{host.name}"
-        return replace(at, network=NetworkSpec(name, "bridge", bridge, link.mac, port=link.handle))
+        port = {"port": link.handle, "addresses": self.addresses}
+        return replace(at, network=NetworkSpec(name, "bridge", bridge, link.mac, **port))
 
     async def activate(self, link, at):
         async with self._step("activate", link, at):

@@ -92,9 +92,7 @@ class Viewer:
     ) -> InstanceView:
         ports = []
         for link in sorted((e for e in own if e.network and e.handle), key=lambda e: int(e.name)):
-            at = link.on(instance.host)
-            fixed = at.network.addresses if at and at.network else ()
-            addresses = tuple(each.address.partition("/")[0] for each in fixed)
+            addresses = link.addresses_on(instance.host)
             ports.append(PortView(link.handle, view.networks[int(link.name)], link.mac, addresses))
         note = view.note
         if held_up := links.holdup(self._tracker.evidence(self._fleet, instance.id)):

@@ -88,6 +88,10 @@ class OutsideLink(Record, frozen=True):
     def on(self, host: str | None) -> LinkOnHost | None:
         return next((each for each in self.connections if each.host == host), None)
 
+    def addresses_on(self, host: str | None) -> tuple[str, ...]:
+        fixed = at.network.addresses if (at := self.on(host)) and at.network else ()
+        return tuple(each.address.partition("/")[0] for each in fixed)
+
 
 class SiteMark(Record, frozen=True):
     """Random, so that two Moorages on one cloud never take each other's ports for their own."""

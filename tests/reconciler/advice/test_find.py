@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from moorage_common.wire.addresses import GuestAddress, GuestAddresses
 from moorage_common.wire.find import FindQuery
+from moorage_common.wire.first_boot import FixedAddress
 from moorage_reconciler.advice.find.best import Best
 from moorage_reconciler.advice.find.search import find
 from moorage_reconciler.advice.find.text import needles_of
@@ -14,6 +15,8 @@ from moorage_reconciler.model.token import Caller
 from tests.support.agents import domain, gpu, nic
 from tests.support.launching import TENANT, Site
 from tests.support.ledgers import uuid_of
+from tests.support.linked_site import LinkedSite
+from tests.support.outside import Outside
 
 pytestmark = pytest.mark.anyio
 
@@ -116,7 +119,8 @@ async def test_the_best_matches_come_first(site):
     by_start = ["db-host", "db-2", "db-theirs", "dbs"]
     assert await names(site, " DB ") == ["db", *by_start, "old db", "Legacy-DB", "feedback"]
     assert await names(site, "db", kind="group") == ["dbs"]
-    assert await names(site, "db  OLD") == ["old db"]
+    assert await names(site, "db  OLD") == await names(site, "OL*db*") == ["old db"]
+    assert await names(site, "10.0.*") == await names(site, "10.0.") != []
     assert await names(site, "10.0.0.5") == ["db", "db-2", "Legacy-DB"]
     assert [(await found(site, "db", limit=n))["more"] for n in (7, 8)] == [True, False]
     assert (await found(site, "5254.000A.BCDE"))["matches"] == [
@@ -148,6 +152,16 @@ async def test_a_guest_is_found_by_its_mac_before_it_runs(site):
     await site.add("network", name="lan", kind="bridge", source="br0")
     view = await site.create(name="new", networks=["lan"])
     assert await names(site, view["macs"][0].replace(":", "-")) == ["new"]
+
+
+async def test_a_guest_is_found_by_the_address_of_its_port():
+    with (outside := Outside()).installed():
+        outside.addresses = (FixedAddress("192.0.2.7/24"),)
+        async with LinkedSite() as site:
+            await site.launched(name="ported", networks=["outside-lan"])
+            for headers in (None, TENANT):
+                assert await names(site, "192.0.2.7", headers) == ["ported"]
+            assert await names(site, "192.0.2.7", TENANT | {"X-Auth-Token": "dev:other"}) == []
 
 
 async def test_a_member_finds_only_their_own_and_learns_no_host(site):

@@ -22,6 +22,7 @@ from moorage_reconciler.model.fleet import Fleet, Steps
 from moorage_reconciler.model.group import GROUPS, GROUPS_BY_PROJECT, Group
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT, Host
 from moorage_reconciler.model.instance import INSTANCES, INSTANCES_BY_PROJECT, Instance
+from moorage_reconciler.model.link import LINKS, LINKS_BY_INSTANCE
 from moorage_reconciler.model.lookup import new_name
 from moorage_reconciler.model.policy import Action
 from moorage_reconciler.model.provider import SHARES_VIA_AGGREGATE, Tree
@@ -100,7 +101,16 @@ class _Search:
                 self._offer_uuid(("guest", each.id, each.name), each.id)
             if text.mac or (text.ip and not self._caller.is_admin):
                 self._own_addresses(some)
+            if text.ip and self._fleet.records(LINKS):
+                self._ports(some)
             yield
+
+    def _ports(self, instances: Iterable[Instance]) -> None:
+        """Neutron gives a port its addresses, so no host need ever see them."""
+        for each in instances:
+            for link in self._fleet.find(LINKS_BY_INSTANCE, each.id):
+                for ip in link.addresses_on(each.host):
+                    self._best.offer(("guest", each.id, each.name), "ip", ip, (self._text.ip,))
 
     def _own_addresses(self, instances: Iterable[Instance]) -> None:
         """What hosts report is left to `_domains`, for whoever gets that far."""

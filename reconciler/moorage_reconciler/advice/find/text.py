@@ -29,7 +29,8 @@ class Needles(NamedTuple):
 
 
 def needles_of(typed: str) -> Needles:
-    words = tuple(loose(typed).split())
+    """A `*` stands for any text, as it does between any two words."""
+    words = tuple(loose(typed).replace("*", " ").split() or ["*"])
     text = " ".join(words)
     return Needles(words, _uuid(text), _ip(text), _mac(text), _pci(text))
 
