@@ -54,6 +54,13 @@ def test_names_that_could_be_taken_for_another_get_the_id(names):
     assert [each.partition("__")[2] for each in hosts] == [each.id for each in views]
 
 
+def test_no_guest_passes_for_a_group_that_is_empty():
+    other = view("db", "bank", flavor="f", host="h", availability_zone="z", placement_group="g")
+    for group in inventory([other]).keys() - {"_meta"}:
+        impostor = view(group, "shop", ("10.0.0.5", "dhcp"))
+        assert group not in inventory([impostor])["_meta"]["hostvars"]
+
+
 def test_two_projects_never_share_a_group():
     views = [view("1", "a-b"), view("2", "a_b", placement_group="c")]
     found = inventory([*views, view("3", "a", placement_group="b_c")])

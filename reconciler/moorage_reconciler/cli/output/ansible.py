@@ -11,7 +11,10 @@ from collections.abc import Iterator, Sequence
 
 from moorage_common.wire.instances import InstanceView
 
-_ANSIBLES_OWN = re.compile(r"all|ungrouped|localhost|127\.0\.0\.1")
+_RESERVED = re.compile(
+    r"all|ungrouped|localhost|127\.0\.0\.1|no_address|(project|power|flavor|host|zone|group)_.+"
+)
+"""Every name that a group could have too: where one is empty, Ansible takes a host of its name."""
 _LONGEST_NAME = 100
 
 _GroupKey = tuple[str, ...]
@@ -23,7 +26,7 @@ def inventory(views: Sequence[InstanceView]) -> dict[str, object]:
         for key in _groups_of(view):
             members[key].append(view)
     groups = _group_names(list(members))
-    hosts = _host_names(views, set(groups.values()))
+    hosts = _host_names(views)
     return {
         **{groups[key]: {"hosts": [hosts[e.id] for e in members[key]]} for key in sorted(members)},
         "_meta": {"hostvars": {hosts[each.id]: _variables(each) for each in views}},
@@ -53,12 +56,12 @@ def _group_names(keys: Sequence[_GroupKey]) -> dict[_GroupKey, str]:
     return names
 
 
-def _host_names(views: Sequence[InstanceView], groups: set[str]) -> dict[str, str]:
+def _host_names(views: Sequence[InstanceView]) -> dict[str, str]:
     """By ID. No safe name has two underscores in a row, so none looks like one with a suffix."""
     names = {each.id: _safe(each.name, "[^A-Za-z0-9.-]+") for each in views}
-    taken = Counter([*names.values(), *groups])
+    taken = Counter(names.values())
     return {
-        id: f"{name}__{id}" if taken[name] > 1 or _ANSIBLES_OWN.fullmatch(name) else name
+        id: f"{name}__{id}" if taken[name] > 1 or _RESERVED.fullmatch(name) else name
         for id, name in names.items()
     }
 
