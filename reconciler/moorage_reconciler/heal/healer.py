@@ -267,7 +267,7 @@ def _restore(
         if edit.after:
             check_group(draft, edit.before, edit.after)
         draft.append(JOURNAL, finding.journalled(draft.now, run, who, Plan(consumers=(edit,))))
-        draft.put(HOLDS, Hold(edit.uuid, undone, who, draft.now))
+        draft.put(HOLDS, Hold(edit.uuid, undone, who, draft.now, finding.guest))
     return [finding.done() for finding in group]
 
 

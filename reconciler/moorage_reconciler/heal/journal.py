@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from moorage_common.typed import as_id, as_uuid
+from moorage_common.typed import as_id, as_uuid, loose
 from moorage_common.validation import did_you_mean
 from moorage_common.wire.heal import HoldList, LiftHolds, ShownHold
 from moorage_common.wire.journal import History, HistoryEntry, HistoryQuery
@@ -12,7 +12,7 @@ from moorage_reconciler.hosts.plan_view import view_plan
 from moorage_reconciler.ledger import bulk
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import CONSUMERS
-from moorage_reconciler.model.errors import Invalid, NotFound
+from moorage_reconciler.model.errors import Conflict, Invalid, NotFound
 from moorage_reconciler.model.evidence import Evidence
 from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.healing import HOLDS, Hold
@@ -78,7 +78,7 @@ class Journal:
 
     def _hold_list(self, holds: Iterable[Hold]) -> HoldList:
         def shown(hold: Hold) -> ShownHold:
-            name = guest_name(self._ledger.fleet, self._evidence, hold.consumer)
+            name = guest_name(self._ledger.fleet, self._evidence, hold.consumer) or hold.guest_name
             return ShownHold(hold.consumer, hold.run, hold.who, _timestamp(hold.at), name)
 
         return HoldList(tuple(map(shown, sorted(holds, key=lambda e: (e.at, e.consumer)))))
@@ -86,9 +86,21 @@ class Journal:
     def _uuids(self, fleet: FleetView, typed: Iterable[str]) -> Steps[set[str]]:
         uuids = set()
         for each in typed:
-            uuids.add(each if fleet.get(HOLDS, each) else guest_uuid(fleet, self._evidence, each))
+            uuids.add(each if fleet.get(HOLDS, each) else self._held_guest(fleet, each))
             yield
         return uuids
+
+    def _held_guest(self, fleet: FleetView, typed: str) -> str:
+        try:
+            return guest_uuid(fleet, self._evidence, typed)
+        except NotFound:
+            held = [e for e in fleet.all(HOLDS) if loose(e.guest_name or "") == loose(typed) != ""]
+            if len(held) > 1:
+                message = f"{len(held)} guests on hold are called {typed!r}; give a UUID"
+                raise Conflict(message, code="AMBIGUOUS_NAME") from None
+            if not held:
+                raise
+            return held[0].consumer
 
     async def _subjects(self, query: HistoryQuery) -> list[str]:
         """Raises NotFound for a filter that neither the fleet nor the journal knows."""

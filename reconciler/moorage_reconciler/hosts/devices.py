@@ -7,7 +7,7 @@ from moorage_common.pci import parse_address
 from moorage_common.typed import as_id, as_uuid
 from moorage_common.validation import did_you_mean
 from moorage_common.wire.tree import WantedProvider, provider_name
-from moorage_reconciler.ledger.withholding import wipe
+from moorage_reconciler.ledger.withholding import guest_named, wipe
 from moorage_reconciler.model.errors import Conflict, NotFound
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import Host
@@ -17,8 +17,9 @@ from moorage_reconciler.usage.withholding import cards_of, parts_of
 def given_back(fleet: FleetView, host: Host, device: str, wiped: bool) -> Host:
     if device in host.unwiped:
         if not wiped:
+            guest = guest_named(fleet, host.unwiped[device])
             raise Conflict(
-                f"{device} is for one use, and {host.unwiped[device]} has held it; wipe it, then "
+                f"{device} is for one use, and {guest} has held it; wipe it, then "
                 "say so with --wiped",
                 code="NOT_WIPED",
             )

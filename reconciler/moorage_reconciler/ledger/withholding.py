@@ -8,12 +8,14 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from moorage_common.exclusive import is_exclusive
+from moorage_common.printing import named
 from moorage_common.wire.tree import WantedProvider
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.model.consumer import CONSUMERS, HELD_ROOM, MIGRATION, Allocation, Consumer
 from moorage_reconciler.model.errors import Conflict
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT, Host
+from moorage_reconciler.model.instance import INSTANCES
 from moorage_reconciler.model.journal import JOURNAL, host_entry
 from moorage_reconciler.model.plan import Plan, ProviderEdit
 from moorage_reconciler.model.provider import PROVIDERS, Provider
@@ -73,7 +75,7 @@ def follow_claims(draft: Draft, replaced: Replaced) -> None:
             host = replace(host, unwiped=host.unwiped | {address: guest})
         after = _save(draft, host, provider, provider.generation + 1)
         if used_up:
-            why = f"{address} is for one use, and {guest} has held it"
+            why = f"{address} is for one use, and {guest_named(draft, guest)} has held it"
             _journal(draft, host, provider, after, "withhold", "reconciler", why)
 
 
@@ -104,12 +106,18 @@ def follow_edit(draft: Draft, before: Provider, after: Provider) -> Provider:
 def wipe(fleet: FleetView, host: Host, address: str) -> Host:
     """The host, once an operator has said that this one-time-use card is wiped."""
     if users := users_of(fleet, host, address):
+        guests = ", ".join(guest_named(fleet, each) for each in users[:3])
         raise Conflict(
-            f"{address} is for one use, and cannot count as wiped while {', '.join(users[:3])} "
+            f"{address} is for one use, and cannot count as wiped while {guests} "
             "has it in a domain or a claim",
             code="DEVICE_IN_USE",
         )
     return replace(host, unwiped={k: v for k, v in host.unwiped.items() if k != address})
+
+
+def guest_named(fleet: FleetView, uuid: str) -> str:
+    instance = fleet.get(INSTANCES, uuid)
+    return named(uuid, instance.name if instance else None)
 
 
 def _changes(

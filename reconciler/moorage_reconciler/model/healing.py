@@ -14,6 +14,8 @@ class Hold(Record, frozen=True):
     """The heal run that was undone."""
     who: str
     at: float
+    guest_name: str | None = None
+    """For a guest that nothing else names, as one that is gone or is a cloud's."""
 
 
 class LastList(Record, frozen=True):

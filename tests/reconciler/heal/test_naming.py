@@ -49,3 +49,16 @@ async def test_each_preview_names_the_guest(capsys):
         await ask("/v1/hosts/h1/retire", apply=True)
         [entry] = (await ask(f"/v1/journal?run={run}", History)).entries
         assert history._row(entry)[5:7] == ["web-1", WEB]
+
+
+async def test_a_hold_keeps_the_name_of_a_guest_that_is_gone():
+    async with Site() as site:
+        host = await site.host("h1")
+        host.start(domain("web-1"))
+        await site.heal()
+        await site.tracker.caught_up()
+        del host.domains[WEB]
+        run = (await site.heal())["run"]
+        await site.http.post(f"/v1/heal/runs/{run}/undo", json={"apply": True})
+        lifted = await site.http.post("/v1/holds/lift", json={"consumers": ["WEB-1"]})
+        assert [(e["consumer"], e["name"]) for e in lifted.json()["holds"]] == [(WEB, "web-1")]

@@ -349,8 +349,12 @@ async def test_launches_avoid_withheld_devices_and_use_up_a_one_time_use_card():
         (order,) = await host.orders(site.http)
         assert f"gpu-{DRIVE}" in order.guest.allocations and order.guest.withheld == (VFS[0], GPU)
         await site.build()
+        guest = f"{first['id']} (vm)"
+        for wiped in (False, True):
+            assert guest in (await post(site, "give-back", DRIVE, 409, wiped=wiped))["message"]
         await site.delete(first["id"])
         await site.build()
+        assert f"{guest} has held it" in (await site.http.get("/v1/journal")).text
         assert (await site.create(flavor="card"))["fault"]["code"] == "NO_VALID_HOST"
         await post(site, "give-back", DRIVE, wiped=True)
         assert (await site.create(flavor="card"))["host"] == "h"

@@ -206,4 +206,5 @@ def _journal(draft: Draft, intent: Intent) -> None:
         for edit in entry.plan.consumers:
             draft.delete(SIGHTINGS, edit.uuid)
             if intent.undoes:
-                draft.put(HOLDS, Hold(edit.uuid, intent.undoes, entry.who, entry.at))
+                hold = Hold(edit.uuid, intent.undoes, entry.who, entry.at, entry.guest_name)
+                draft.put(HOLDS, hold)
