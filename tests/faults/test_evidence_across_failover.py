@@ -8,7 +8,10 @@ import time
 
 import httpx
 import pytest
+from msgspec.json import encode
+from msgspec.structs import replace
 
+from moorage_common.wire.builds import BUILDS_PATH, BuildsRequest
 from moorage_reconciler.model.evidence import patience_with
 from tests.support.agents import SimAgent, host_tree
 from tests.support.claims import claim, holders
@@ -105,3 +108,16 @@ async def test_silence_counts_from_the_takeover(tmp_path, database_server):
         await report(120, living)
         assert due_for_fencing() == ["dying"]
         assert time.monotonic() - killed_at > patience
+
+
+@pytest.mark.parametrize("stopped", ["active", "standby"])
+async def test_a_wait_for_orders_is_answered_when_either_stops(tmp_path, postgres, stopped):
+    async with pair(tmp_path, postgres) as (first, second, _, through):
+        await (agent := SimAgent("h1")).sync(through)
+        asked = BuildsRequest(agent.host_id)
+        known = (await through.post(BUILDS_PATH, content=encode(asked))).json()["version"]
+        waiting = encode(replace(asked, known=known, wait=100))
+        poll = asyncio.create_task(through.post(BUILDS_PATH, content=waiting))
+        assert not (await asyncio.wait([poll], timeout=2))[0]
+        (first if stopped == "active" else second).process.terminate()
+        assert (await poll).json()["version"] == known

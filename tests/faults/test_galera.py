@@ -123,7 +123,7 @@ def test_reconcilers_on_different_nodes_take_turns(nodes, tmp_path, traffic):
                 claims.flows()
             finally:
                 active.process.send_signal(signal.SIGCONT)
-            assert active.http.get("/resource_providers").status_code == 503
+            assert not ready(active)
             active, standby = standby, active
         claims.verify(active)
     assert active.log.read_text().count("sync_binlog=0") == 1

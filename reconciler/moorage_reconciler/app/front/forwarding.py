@@ -80,7 +80,7 @@ class HeldRequest:
         return {"type": "http.request", "body": self.body}
 
     async def is_abandoned(self) -> bool:
-        """A caller that gave up may have cleaned up since, and its write must not follow that."""
+        """Whether the caller has hung up."""
         if self.body is not None:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(0):
@@ -120,6 +120,8 @@ async def forward(request: HeldRequest, peer: Peer, send: Send) -> None:
         await send({"type": "http.response.start", **start})
         while more:
             await send({"type": "http.response.body", "body": piece, "more_body": True})
+            if await request.is_abandoned():  # It may be an image, with gigabytes to go.
+                return
             piece = await connection.next_piece()
             more = not connection.complete
         await send({"type": "http.response.body", "body": piece})

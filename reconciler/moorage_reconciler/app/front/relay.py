@@ -95,7 +95,7 @@ class Relay:
                     return True
             deadline = deadline or time.monotonic() + PATIENCE_SECONDS
             await self._wait(deadline)
-            if await request.is_abandoned():
+            if await request.is_abandoned():  # Its write must not follow the caller's clean-up.
                 return True
         return False
 

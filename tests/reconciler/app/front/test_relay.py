@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import random
 import re
 import ssl
 from types import SimpleNamespace
@@ -87,6 +88,7 @@ async def ask(standby, method, path="/allocations", body=b"", then=None):
 
     async def send(message):
         sent.append(message.get("body", b""))
+        await asyncio.sleep(0.005)  # A caller that is slower than the active reconciler.
 
     passed = await standby.relay.pass_on(await HeldRequest.read(scope, messages.get), send)
     return b"".join(sent) if passed else "answered here"
@@ -111,6 +113,16 @@ async def test_an_answer_that_breaks_off_is_not_passed_off_as_whole(standby):
     with pytest.raises(AnswerCutShort):
         await ask(standby, "GET")
     assert len(active.requests) == 1
+
+
+async def test_a_long_answer_passes_whole_unless_its_caller_leaves(standby):
+    image = random.Random(1).randbytes(8 << 20)
+    answer = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(image), image)
+    await reaching(standby, answer, answer)
+    assert await ask(standby, "GET") == image
+    leaving = asyncio.Queue()
+    asyncio.get_running_loop().call_soon(leaving.put_nowait, {"type": "http.disconnect"})
+    assert 0 < len(await ask(standby, "GET", then=leaving)) < len(image)
 
 
 async def test_requests_at_a_frozen_reconciler_end_when_another_takes_over(standby):
