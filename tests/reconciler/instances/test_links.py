@@ -23,14 +23,14 @@ BROKEN = Failure("spawning", "it broke", "no memory", elsewhere=True)
 
 
 class SiteWithBoth(LinkedSite):
-    """With `kill_at`, it is killed there: before the first step, after it, and so on."""
+    """With `kill_at`, it is killed there: before its volume's first step, after it, and so on."""
 
     def __init__(self, outside, kill_at=None):
         super().__init__()
         self.outside, points = outside, itertools.count()
 
-        async def point(*_):
-            if next(points) == kill_at:
+        async def point(_step, link, _host):
+            if link and link.volume and next(points) == kill_at:
                 await self.die()
 
         outside.before = outside.after = point
@@ -92,12 +92,13 @@ async def life(site):
     await site.deleted(id)
 
 
-STEPS_IN_A_LIFE = 2 * 9
+STEPS_IN_A_LIFE = 9
+"""For each link."""
 
 
 async def test_a_retry_and_a_move_take_the_links_along(site, outside):
     await life(site)
-    assert len(outside.steps) == STEPS_IN_A_LIFE
+    assert len(outside.steps) == 2 * STEPS_IN_A_LIFE
     assert [each.split()[0] for each in outside.steps if "network" in each] == [
         *("reserve", "connect", "disconnect", "connect", "activate"),
         *("connect", "activate", "disconnect", "release"),

@@ -94,7 +94,9 @@ class Hypervisor:
             self.tasks[task.id] = TaskProgress(task.id, "working")
             return "began a task"
         cannot_reboot = isinstance(task, builds.RebootTask) and not self.runs(id)
-        if not self.has_run(id) or cannot_reboot or rng.random() < self.flakiness + 0.15:
+        is_off_already = isinstance(task, builds.StopTask) and id in self.stopped
+        flakiness = 0 if is_off_already else self.flakiness + 0.15
+        if not self.has_run(id) or cannot_reboot or rng.random() < flakiness:
             self.tasks[task.id] = TaskProgress(task.id, "failed", "it broke")
             return "failed a task"
         match task:
