@@ -18,7 +18,7 @@ def test_a_cloud_is_healed_as_printed(cloud, tmp_path):
     with Guide("heal-openstack").at(terminal({}, tmp_path)) as guide:
         guide.follow(1)
         assert books() == ({}, {"h2": NEEDS})
-        guide.follow(2)
+        adopting = re.search(r"moorage undo (\w+)", guide.follow(2)[0])[1]
         assert books() == ({"h1": NEEDS}, {"h2": NEEDS})
         run = re.search(r"moorage undo (\w+)", guide.follow(3)[0])[1]
         assert books() == ({"h1": NEEDS}, {})
@@ -26,3 +26,12 @@ def test_a_cloud_is_healed_as_printed(cloud, tmp_path):
         guide.follow(5, {"RUN": run})
         assert books() == ({"h1": NEEDS}, {"h2": NEEDS})
         assert "fits nowhere" in guide.follow(6)[0]
+
+    script = f"""
+        moorage undo {adopting} --os-cloud production > /dev/null
+        moorage holds --os-cloud production
+        moorage holds lift DB-1 --os-cloud production > /dev/null
+        echo AFTERWARDS; moorage holds --os-cloud production
+    """
+    before, _, after = terminal({}, tmp_path)(script).stdout.partition("AFTERWARDS\n")
+    assert "db-1" in before and after and "db-1" not in after
