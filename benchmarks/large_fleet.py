@@ -28,7 +28,7 @@ from tests.support.server import Server
 from tests.support.waiting import until
 
 CACHE = Path.home() / ".cache" / "moorage-bench"
-_HOSTS_IN_A_TRANSACTION = 5000
+_HOSTS_IN_A_BATCH = 5000
 
 
 class LargeServer(Server):
@@ -56,12 +56,12 @@ def seed(location: Location, hosts: int) -> None:
     template = _template()
     with contextlib.closing(location.open()) as database:
         until(database.try_to_lead, "the database's lease")
-        for start in range(0, hosts, _HOSTS_IN_A_TRANSACTION):
-            numbers = range(start, min(start + _HOSTS_IN_A_TRANSACTION, hosts))
-            rows = sorted(itertools.chain.from_iterable(_rows(template, n) for n in numbers))
-            with database.transaction(long=True) as connection:
-                if isinstance(location.where, Path):
-                    connection.exec_driver_sql("PRAGMA cache_size = -2000000")
+        with database.transaction(long=True) as connection:
+            if isinstance(location.where, Path):  # Each page is then written once.
+                connection.exec_driver_sql("PRAGMA cache_size = -3000000")
+            for start in range(0, hosts, _HOSTS_IN_A_BATCH):
+                numbers = range(start, min(start + _HOSTS_IN_A_BATCH, hosts))
+                rows = sorted(itertools.chain.from_iterable(_rows(template, n) for n in numbers))
                 records.write_in_place(connection, {(kind, key): body for kind, key, body in rows})
 
 

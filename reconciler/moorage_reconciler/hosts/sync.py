@@ -29,10 +29,10 @@ from moorage_reconciler.usage.withholding import watches
 MOST_QUEUED = 256
 """Reports that wait to be planned. Beyond that, hosts are told to come back before they upload."""
 _MOST_UPLOADED = 4 * MOST_QUEUED
-_MOST_WRITING = 16
+_MOST_WRITING = 48
 """Claims queue behind these."""
 _RETURNS_PER_SECOND = 500
-_SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 2, 45
+_SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 2, 180
 
 log = structlog.get_logger()
 

@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -24,6 +25,9 @@ from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.lookup import project_meant
 
 _Methods = dict[str, Operation]
+
+_JSON_HEADERS = (b"content-type", b"application/json"), (b"cache-control", b"no-store")
+_request_id = ContextVar("request_id", default="")
 
 log = structlog.get_logger()
 
@@ -50,14 +54,17 @@ class V1Api:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Each request runs in a task of its own, so the ID goes when it ends.
-        structlog.contextvars.bind_contextvars(request=f"req-{random.getrandbits(64):016x}")
+        _request_id.set(request_id := f"req-{random.getrandbits(64):016x}")
+        structlog.contextvars.bind_contextvars(request=request_id)
         try:
             response = await self._answer(scope, receive)
         except errors.Refused as error:
             response = refusal(error)
         except Exception:
             log.exception("request failed", method=scope["method"], path=scope["path"])
-            response = _json(ErrorBody("INTERNAL", "internal error; see the reconciler's log"), 500)
+            response = _JsonResponse(
+                ErrorBody("INTERNAL", "internal error; see the reconciler's log"), 500
+            )
         await response(scope, receive, send)
 
     def was_given(self, method: str, path: str) -> bool:
@@ -74,7 +81,7 @@ class V1Api:
         if (operation := methods.get(scope["method"])) is None:
             allowed = ", ".join(methods)
             body = ErrorBody("METHOD_NOT_ALLOWED", f"this path takes {allowed}")
-            return _json(body, 405, {"Allow": allowed})
+            return _JsonResponse(body, 405, {"Allow": allowed})
         if "project" in path and path["project"] != caller.project:
             path["project"] = project_meant(self._ledger.fleet, path["project"])
         route = operation.route
@@ -96,7 +103,7 @@ class V1Api:
             return result
         if route.in_steps and route.method == "GET":
             result = await self._ledger.run(_with_items_encoded(result))
-        return Response(status_code=204) if result is None else _json(result, route.status)
+        return Response(status_code=204) if result is None else _JsonResponse(result, route.status)
 
     def _match(self, path: str) -> tuple[_Methods, dict[str, str]]:
         if path in self._fixed:
@@ -127,11 +134,16 @@ def _with_items_encoded(answer: Any) -> Steps[Any]:
 
 
 def refusal(error: errors.Refused) -> Response:
-    return _json(error.body, refusal_status(error), refusal_headers(error))
+    return _JsonResponse(error.body, refusal_status(error), refusal_headers(error))
 
 
-def _json(body: object, status: int, headers: Mapping[str, str] | None = None) -> Response:
-    sent = {"Cache-Control": "no-store", **(headers or {})}
-    if request_id := structlog.contextvars.get_contextvars().get("request"):
-        sent["X-Request-Id"] = request_id
-    return Response(msgspec.json.encode(body), status, sent, "application/json")
+class _JsonResponse(Response):
+    """Starlette's own way with headers is slow for thousands of reports a second."""
+
+    def __init__(self, body: object, status: int, headers: Mapping[str, str] | None = None) -> None:
+        self.status_code, self.body, self.background = status, msgspec.json.encode(body), None
+        self.raw_headers = [(b"content-length", b"%d" % len(self.body)), *_JSON_HEADERS]
+        if request_id := _request_id.get():
+            self.raw_headers.append((b"x-request-id", request_id.encode()))
+        for name, value in headers.items() if headers else ():
+            self.raw_headers.append((name.lower().encode(), value.encode("latin-1")))
