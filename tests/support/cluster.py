@@ -20,7 +20,6 @@ class Cluster:
     """Each reconciler has a link `to_database`, and one `from_peers`."""
 
     def __init__(self, directory, database, **options):
-        self.port = free_port()
         self.servers = []
         self._directory, self._database, self._options = directory, database, options
         self._stack = contextlib.ExitStack()
@@ -33,6 +32,7 @@ class Cluster:
         with self._stack as stack:
             for each in "abc":
                 self._start(self._directory / each, name)
+            self.port = free_port()  # Only now, or a connection may have taken it meanwhile.
             self.log = stack.enter_context(haproxy(self._directory, self._recipe(), self.port))
             self.all_serve()
             self._stack = stack.pop_all()
