@@ -11,7 +11,7 @@ import msgspec
 from moorage_common.errors import ApiError, ConfigError, MoorageError, Unreachable
 from moorage_common.local import find_endpoint
 from moorage_common.printing import printable
-from moorage_common.trust import CA_FILE, checked_urls, tls_context
+from moorage_common.trust import CA_FILE, checked_urls, tls_context, without_login
 from moorage_common.wire.base import STANDBY, ErrorBody
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class Client:
         endpoint = find_endpoint(url, None if callable(token) else token)
         self._token = token if callable(token) else lambda: endpoint.token
         self._urls = checked_urls(endpoint.url)
-        self.url = self._urls[0]
+        self._current = self._urls[0]
         tls = any(each.startswith("https:") for each in self._urls)
         self._http = httpx.Client(
             headers={"Accept": "application/json", "Content-Type": "application/json"},
@@ -48,6 +48,11 @@ class Client:
             trust_env=False,
             limits=httpx.Limits(keepalive_expiry=_KEEPALIVE_SECONDS),
         )
+
+    @property
+    def url(self) -> str:
+        """Of the reconciler that is being asked, for messages."""
+        return without_login(self._current)
 
     def __enter__(self) -> Self:
         return self
@@ -104,7 +109,7 @@ class Client:
         failures: list[MoorageError] = []
         for _ in self._urls:
             try:
-                request = self._http.build_request(method, self.url + path, **options)
+                request = self._http.build_request(method, self._current + path, **options)
                 if not (response := self._http.send(request, stream=stream)).is_success:
                     response.read()
             except httpx.HTTPError as error:
@@ -118,7 +123,7 @@ class Client:
                     raise refusal
                 failures.append(refusal)
                 untouched = refusal.body.code == STANDBY
-            self.url = self._urls[(self._urls.index(self.url) + 1) % len(self._urls)]
+            self._current = self._urls[(self._urls.index(self._current) + 1) % len(self._urls)]
             if not (untouched or method == "GET"):
                 raise failures[-1]
         refusals = [each for each in failures if isinstance(each, ApiError)]

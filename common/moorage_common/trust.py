@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import ssl
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,20 +19,24 @@ def checked_urls(listed: str) -> list[str]:
     return [checked_url(each.strip()) for each in listed.strip(", ").split(",")]
 
 
+def without_login(url: str) -> str:
+    """For messages. A user and password are for a proxy that adds the token."""
+    return re.sub(r"^(\w+://)?.*@", r"\1", url, flags=re.DOTALL)
+
+
 def checked_url(url: str) -> str:
-    if "@" in url:  # It would be sent in place of the token, and repeated in messages.
-        raise ConfigError("a reconciler's URL takes no user or password; set MOORAGE_TOKEN")
+    shown = without_login(url)
     try:
         parts = urlsplit(url)
         good = parts.scheme in ("http", "https") and parts.port != 0 and url.isprintable()
     except ValueError as error:
-        raise ConfigError(f"{url!r} is not a URL: {error}") from error
+        raise ConfigError(f"{shown!r} is not a URL: its host or port cannot be read") from error
     if not (good and parts.hostname) or parts.query or parts.fragment or " " in url:
-        raise ConfigError(f"{url!r} is not a URL: expected one like http://127.0.0.1:8778")
+        raise ConfigError(f"{shown!r} is not a URL: expected one like http://127.0.0.1:8778")
     allowed = os.environ.get(ALLOW_PLAIN_HTTP, "").lower() in ("1", "true", "yes")
     if parts.scheme == "http" and not (allowed or _is_loopback(parts.hostname)):
         raise ConfigError(
-            f"{url} would carry the token unencrypted; use https, or add --allow-plain-http"
+            f"{shown} would carry the token unencrypted; use https, or add --allow-plain-http"
         )
     return parts.geturl().rstrip("/")
 

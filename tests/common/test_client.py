@@ -1,5 +1,7 @@
+import base64
 import ssl
 
+import httpx
 import pytest
 
 from moorage_common.client import Client
@@ -66,3 +68,17 @@ def test_a_standby_that_has_no_token_yet_is_found_all_the_same(tmp_path):
             None,
             f"{tmp_path}/server.pem",
         )
+
+
+def test_a_proxys_password_is_sent_and_never_shown(monkeypatch):
+    sent = []
+
+    def refuse(_, request):
+        sent.append(request.headers["Authorization"])
+        raise httpx.ConnectError("refused")
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", refuse)
+    with Client("http://me:secret@127.0.0.1:1") as client, pytest.raises(Unreachable) as failure:
+        client.call("GET", "/v1/hosts", dict)
+    assert sent == [f"Basic {base64.b64encode(b'me:secret').decode()}"]
+    assert "http://127.0.0.1:1" in str(failure.value) and "secret" not in str(failure.value)

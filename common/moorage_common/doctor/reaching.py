@@ -15,7 +15,7 @@ from moorage_common.client import CONNECT_SECONDS, Client
 from moorage_common.doctor.report import failed, ok, warning
 from moorage_common.errors import ApiError, ConfigError, MoorageError
 from moorage_common.local import find_endpoint
-from moorage_common.trust import CA_FILE, checked_urls, tls_context
+from moorage_common.trust import CA_FILE, checked_urls, tls_context, without_login
 from moorage_common.wire.doctor import DoctorCheck
 
 RENEW_WITHIN = timedelta(days=30)
@@ -43,7 +43,7 @@ def check_reconcilers(url: str | None) -> Generator[DoctorCheck, None, str | Non
         return None
     roles = {each: _role_of(each) for each in urls}
     serving = next((each for each in urls if isinstance(roles[each], str)), None)
-    for each, role in roles.items():
+    for each, role in zip(map(without_login, roles), roles.values(), strict=True):
         if isinstance(role, str):
             yield ok("reconciler", f"{each} {'is active' if role == 'active' else 'stands by'}")
         else:
@@ -72,7 +72,8 @@ def _role_of(url: str) -> str | MoorageError:
             role = "active" if ask("/readyz") == "ok" else ""  # An older release.
     except MoorageError as error:
         return error
-    return role if role in _SERVING else MoorageError(f"{url} does not answer like Moorage")
+    strange = MoorageError(f"{without_login(url)} does not answer like Moorage")
+    return role if role in _SERVING else strange
 
 
 def _fix_for(problem: MoorageError) -> str:

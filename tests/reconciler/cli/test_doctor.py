@@ -120,7 +120,7 @@ def test_a_damaged_or_newer_file_is_not_passed(tmp_path):
     assert not {"database", "format"} & {name for name, _ in problems(check_database(location))}
 
 
-@pytest.mark.parametrize("bad", [",", "http://[x", "control:8778", "http://me:secret@127.0.0.1:1"])
+@pytest.mark.parametrize("bad", [",", "http://[x", "control:8778", "http://me:secret@h:port"])
 def test_a_url_that_no_agent_would_take_fails(bad):
     for listed in (bad, f"http://127.0.0.1:{free_port()},{bad}" if bad != "," else bad):
         [check] = check_reconcilers(listed)
