@@ -74,7 +74,9 @@ def test_folding_recent_changes_alters_nothing(tmp_path, monkeypatch, seed):
         truth.update(changed)
         logged.append(entry)
 
-    def fail_at_times(*arguments, go_on=folding.Folding.go_on, luck=iter(range(10**6))):
+    luck = iter(range(10**6))
+
+    def fail_at_times(*arguments, go_on=folding.Folding.go_on):
         go_on(*arguments)
         if next(luck) % 7 == 6:
             raise StoreError("the disk is full")
