@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import httpx
 
 from tests.openstack.peer import configs
 from tests.support.unpacked import unpacked, unpacked_environment
-from tests.support.waiting import free_port, until
+from tests.support.waiting import until
 
 HERE = Path(__file__).parent
 HOSTS = ("h1", "h2", "h3")
@@ -45,10 +46,6 @@ def install():
     return venv
 
 
-def _free_url():
-    return f"http://127.0.0.1:{free_port()}"
-
-
 class Services:
     """Use as a context manager. The catalog names `placement_url` and `nova_url`, whoever listens.
 
@@ -58,9 +55,10 @@ class Services:
     def __init__(self, directory):
         self.directory = Path(directory)
         self.venv = install()
+        self._held = contextlib.ExitStack()
         urls = self.directory / "urls.json"
         if not urls.exists():
-            urls.write_text(json.dumps({f"{name}_url": _free_url() for name in _URLS}))
+            urls.write_text(json.dumps({f"{name}_url": self._held_url() for name in _URLS}))
         vars(self).update(json.loads(urls.read_text()))
         self.share = self.directory / "share"
         self.placement_conf = self.directory / "placement.conf"
@@ -72,6 +70,14 @@ class Services:
     def __exit__(self, *_):
         for name in list(self._processes):
             self.stop(name)
+        self._held.close()
+
+    def _held_url(self):
+        """Its service may start minutes later. Until then nothing else is given the port."""
+        held = self._held.enter_context(socket.socket())
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        return f"http://127.0.0.1:{held.getsockname()[1]}"
 
     def start_keystone(self):
         conf = self.directory / "keystone.conf"
