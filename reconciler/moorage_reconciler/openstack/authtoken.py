@@ -54,7 +54,8 @@ class AuthToken:
 
 def by_default(cloud: CloudRegion) -> AuthToken:
     checks: dict[str, Any] = {each.dest: each.default for each in _CHECKS}
-    return AuthToken(cloud, **checks | {"www_authenticate_uri": address_of(cloud)})
+    checks["www_authenticate_uri"] = address_of(cloud)
+    return AuthToken(cloud, **checks)
 
 
 def read_authtoken(conf: ConfOptions) -> AuthToken:
