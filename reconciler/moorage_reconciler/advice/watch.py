@@ -20,23 +20,25 @@ class Watch(Generic[T]):
         """`kept_for` is given the seconds that an answer took, and says how long it serves."""
         self._clock, self._find, self._kept_for = clock, find, kept_for
         self._wanted, self._done = asyncio.Event(), asyncio.Event()
-        self._due_at = 0.0
+        self._due_at, self._outdated = 0.0, False
         self._found: tuple[T, float] | None = None
 
     async def work(self) -> None:
         while True:
             await self._wanted.wait()
-            began = self._clock()
+            began, self._outdated = self._clock(), False
             try:
                 self._found = await self._find(), began
             finally:
                 now = self._clock()
                 self._due_at = now + self._kept_for(now - began)
-                self._wanted.clear()
+                if not self._outdated:
+                    self._wanted.clear()
             self._done.set()
 
     async def latest(self, again: bool = False) -> tuple[T, float] | None:
         """With its age. A small fleet's is fresh at once. Until the first is known, None."""
+        self._outdated |= again  # A look that is under way may have missed what has just changed.
         if (again or self._clock() >= self._due_at) and not self._wanted.is_set():
             self._done.clear()
             self._wanted.set()

@@ -90,4 +90,11 @@ async def test_a_slow_answer_is_shared_and_kept_and_is_unknown_until_it_comes(mo
     now[0] = 203
     assert await watch.latest() == (3, 2)
     assert asked == [0, 101, 203]
+
+    go.clear()
+    for _ in range(3):  # The later ones come after changes that the look under way has missed.
+        assert (await watch.latest(again=True))[0] == 3
+    go.set()
+    await asyncio.sleep(0)
+    assert await watch.latest() == (5, 2)
     worker.cancel()
