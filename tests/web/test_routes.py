@@ -131,16 +131,22 @@ async def test_a_guest_is_shown_by_uuid_and_only_an_administrator_sees_a_bare_do
 
 
 @pytest.mark.parametrize(
-    ("site_of_page", "media_type", "status"),
+    ("sender", "media_type", "status"),
     [
-        ("cross-site", "text/plain", 403),
-        ("same-site", "text/plain", 403),
-        ("same-origin", "text/plain", 200),
-        ("cross-site", "application/json", 200),
+        ({"Sec-Fetch-Site": "cross-site"}, "text/plain", 403),
+        ({"Sec-Fetch-Site": "same-site"}, "text/plain", 403),
+        ({"Sec-Fetch-Site": "same-origin", "Origin": "https://proxy.test"}, "text/plain", 200),
+        ({"Sec-Fetch-Site": "cross-site"}, "application/json", 200),
+        ({"Origin": "http://other.test"}, "text/plain", 403),
+        ({"Origin": "null"}, "text/plain", 403),
+        ({"Origin": "http://ops.test:8778"}, "text/plain", 200),
+        ({"Origin": "http://proxy.test"}, "application/json", 200),
+        ({}, "application/x-www-form-urlencoded", 200),  # As `curl -d` sends it.
     ],
+    ids=str,
 )
-async def test_another_sites_form_changes_nothing(site_of_page, media_type, status):
-    headers = {"Sec-Fetch-Site": site_of_page, "Content-Type": media_type}
+async def test_another_sites_form_changes_nothing(sender, media_type, status):
+    headers = sender | {"Host": "ops.test:8778", "Content-Type": media_type}
     async with open_site() as site:
         await site.report((await site.join("h1")).start(domain("vm")))
         answer = await site.http.post("/v1/heal", content='{"apply": true}', headers=headers)

@@ -35,6 +35,21 @@ def refusal_headers(error: errors.Refused) -> dict[str, str]:
     return headers
 
 
+def refuse_other_sites(headers: Headers) -> None:
+    """Behind a proxy that adds a token, any site's form could otherwise act as the operator.
+
+    A browser sends JSON to another origin only with that origin's leave.
+    """
+    if site := headers.get(b"sec-fetch-site"):
+        is_foreign = site in (b"cross-site", b"same-site")
+    elif origin := headers.get(b"origin"):  # Over plain HTTP, a browser says only this.
+        is_foreign = origin.partition(b"://")[2] != headers.get(b"host")
+    else:
+        return
+    if is_foreign and not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
+        raise errors.Forbidden("a page from another origin may not change anything here")
+
+
 async def read_body(scope: Scope, receive: Receive, headers: Headers, limit: int) -> bytes:
     declared = headers.get(b"content-length", b"")
     chunks: list[bytes] = []

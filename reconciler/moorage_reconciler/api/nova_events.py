@@ -11,7 +11,12 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from moorage_reconciler.access.auth import Authenticator, Headers
-from moorage_reconciler.api.asgi import read_body, refusal_headers, refusal_status
+from moorage_reconciler.api.asgi import (
+    read_body,
+    refusal_headers,
+    refusal_status,
+    refuse_other_sites,
+)
 from moorage_reconciler.instances.linker import Linker
 from moorage_reconciler.ledger.bulk import slices
 from moorage_reconciler.ledger.ledger import Ledger
@@ -67,6 +72,7 @@ class NovaEvents:
             raise NotFound("of Nova's API, Moorage has only what Neutron and Cinder call")
         if not (caller.is_admin or "service" in caller.roles):
             raise Forbidden("this needs the role service or admin")
+        refuse_other_sites(headers)
         content = await read_body(scope, receive, headers, _LARGEST_BODY)
         try:
             events = msgspec.json.decode(content, type=_Events).events

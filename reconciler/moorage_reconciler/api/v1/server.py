@@ -15,7 +15,12 @@ from starlette.types import Receive, Scope, Send
 
 from moorage_common.wire.base import ErrorBody
 from moorage_reconciler.access.auth import Authenticator, Headers
-from moorage_reconciler.api.asgi import read_body, refusal_headers, refusal_status
+from moorage_reconciler.api.asgi import (
+    read_body,
+    refusal_headers,
+    refusal_status,
+    refuse_other_sites,
+)
 from moorage_reconciler.api.v1.inputs import decode_body, decode_in_steps, decode_query
 from moorage_reconciler.api.v1.openapi import OpenApiRoutes
 from moorage_reconciler.api.v1.routing import PREFIX, Operation, operations_of
@@ -85,8 +90,8 @@ class V1Api:
         if "project" in path and path["project"] != caller.project:
             path["project"] = project_meant(self._ledger.fleet, path["project"])
         route = operation.route
-        if b"sec-fetch-site" in headers and route.method != "GET":
-            _refuse_other_sites(headers)
+        if route.method != "GET":
+            refuse_other_sites(headers)
         route.admit(caller, path)
         given: dict[str, Any] = {**path, "caller": caller, "headers": headers}
         if kind := operation.parameters.get("query"):
@@ -112,16 +117,6 @@ class V1Api:
             if found := pattern.match(path):
                 return methods, found.groupdict()
         raise errors.NotFound(f"there is no route {path[:200]!a}")
-
-
-def _refuse_other_sites(headers: Headers) -> None:
-    """Behind a proxy that adds a token, any site's form could otherwise act as the operator.
-
-    A browser sends JSON to another origin only with that origin's leave.
-    """
-    is_json = headers.get(b"content-type", b"").lower().startswith(b"application/json")
-    if headers[b"sec-fetch-site"] in (b"cross-site", b"same-site") and not is_json:
-        raise errors.Forbidden("a page from another origin may not change anything here")
 
 
 def _with_items_encoded(answer: Any) -> Steps[Any]:
