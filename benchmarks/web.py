@@ -15,6 +15,7 @@ import sys
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -30,6 +31,7 @@ from moorage_reconciler.app.parts import Parts, working
 from moorage_reconciler.ledger.clock import steady_clock
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.host import HOSTS
+from moorage_reconciler.model.instance import INSTANCES, Instance
 from moorage_reconciler.store.sqlite import SqliteStore
 from tests.support.browser import CHROMIUM, chromium
 
@@ -56,12 +58,33 @@ CHOOSE = f"""async (select, value) => {{
   {PAINTED}
   return performance.now() - started;
 }}"""
+TYPE = f"""async (input, [text, wanted]) => {{
+  const started = performance.now();
+  input.focus();
+  input.value = text;
+  input.dispatchEvent(new Event("input"));
+  do {{ {PAINTED} }} while (!document.querySelector(wanted));
+  return performance.now() - started;
+}}"""
 FETCH = "performance.getEntriesByName(`${location.origin}/v1/overview`)[0].duration"
 
 
 def into_racks(draft):
     for number, host in enumerate(list(draft.all(HOSTS))):
         draft.put(HOSTS, replace(host, topology=Topology(f"r{number // HOSTS_PER_RACK}")))
+
+
+async def adopt(ledger, evidence):
+    """Only the records, which is far quicker than the tracker. Gives the last guest's UUID."""
+
+    def write(host, draft):
+        for each in evidence[host].domains.values():
+            instance = Instance(each.uuid, "project", each.name, "ACTIVE", host=host)
+            draft.put(INSTANCES, replace(instance, created_at=draft.now))
+        return each.uuid
+
+    hosts = list(ledger.fleet.records(HOSTS))
+    return (await asyncio.gather(*(ledger.write(partial(write, each)) for each in hosts)))[-1]
 
 
 def opened(context, url, selector):
@@ -73,7 +96,7 @@ def opened(context, url, selector):
     return page, page.evaluate("window.drawn")
 
 
-def browse(url, hosts, screenshot):
+def browse(url, hosts, guest, screenshot):
     """The median milliseconds, by what was waited for."""
     runs = []
     with chromium() as browser:
@@ -90,7 +113,15 @@ def browse(url, hosts, screenshot):
                 page.close()
             with browser.new_context(extra_http_headers=TOKEN) as context:
                 page, run["first screen"] = opened(context, f"{url}/ui", ".concern")
-                runs.append(run)
+            with browser.new_context(extra_http_headers=TOKEN) as context:
+                page, run["guests list"] = opened(context, f"{url}/ui#/guests", ".rows")
+                box = page.locator(".search input")
+                for name, typed in {
+                    "search, half of all names": ["vm1", "#match-11"],
+                    "search, a UUID": [guest[:13], "#match-0 code"],
+                }.items():
+                    run[name] = box.evaluate(TYPE, typed)
+            runs.append(run)
     return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 
 
@@ -116,13 +147,14 @@ async def measure(hosts, directory, options):
             gc.disable()
             await populate(ledger, parts.evidence, hosts)
             await ledger.write(into_racks)
+            guest = await adopt(ledger, parts.evidence)
             gc.freeze()  # As the server does once it has loaded.
             gc.enable()
             app, url = build(parts, NoAuth(TokenAuth(ledger))), listening.local_url(listener)
-            # The other workers would spend minutes on adopting the guests.
+            # The other workers would spend minutes on looking at the guests.
             watches = [e for e in parts.workers if isinstance(getattr(e, "__self__", 0), Watch)]
             async with http.serving(app, listener, None), working(watches):
-                times = await asyncio.to_thread(browse, url, hosts, options.screenshot)
+                times = await asyncio.to_thread(browse, url, hosts, guest, options.screenshot)
                 print(f"{hosts} hosts:", "; ".join(f"{k} {v:.0f} ms" for k, v in times.items()))
                 if hosts == options.hosts:
                     share = await asyncio.to_thread(share_of_a_core, url, options.seconds)
