@@ -116,7 +116,7 @@ def test_a_host_is_disabled_by_keyboard_and_typing_survives_an_update(tab, serve
     expect(tab.dialog.get_by_role("heading")).to_be_focused()
     for key in ("Enter", "Tab", "Tab"):  # A second Enter confirms nothing.
         keyboard.press(key)
-    keyboard.type("a <i>fan")
+    keyboard.type("a <i>fan`s")
     host.start(domain("meanwhile"))
     expect(tab.page.locator("main table")).to_contain_text("meanwhile")
     keyboard.type(" is loud")
@@ -126,7 +126,7 @@ def test_a_host_is_disabled_by_keyboard_and_typing_survives_an_update(tab, serve
         keyboard.press(key)
     expect(tab.dialog).to_contain_text("It is disabled.")
     keyboard.press("Escape")
-    expect(main).to_contain_text("Disabled: a <i>fan is loud")
+    expect(main).to_contain_text("Disabled: a <i>fan`s is loud")
     expect(main.get_by_role("button", name="Enable…")).to_be_focused()
     keyboard.press("Enter")
     tab.press("Enable it")
@@ -228,6 +228,70 @@ def test_a_member_on_a_phone_creates_a_guest_and_powers_it_within_the_quota(tab,
     preview("new-2")
     expect(dialog).to_contain_text("It would exceed the quota for: vCPUs.")
     expect(dialog.get_by_role("button")).to_have_text(["Back", "Close"])
+
+
+def test_a_drain_that_leaves_a_guest_says_which_host_it_disables(tab, server, hosts):
+    launch(server, hosts, "goes", "stays")
+    server.http.post("/v1/plans/exclusions", json={"guest": "stays"}).raise_for_status()
+    main = tab.open(f"plans?kind=drain&host={hosts[0].name}")
+    tab.press("Apply…")
+    expect(tab.dialog).to_contain_text(f"This disables {hosts[0].name}.")
+    tab.press("Make 1 move")
+    expect(main.locator(".title .badge")).to_have_text("incomplete")
+    assert server.http.get(f"/v1/hosts/{hosts[0].name}").json()["disabled"]
+
+
+def fill_in(tab, name, flavor):
+    tab.open("guests", "Guests")
+    tab.press("Create…")
+    tab.dialog.get_by_label("Name").fill(name)
+    tab.dialog.get_by_label("Flavor").select_option(flavor)
+
+
+def test_the_preview_counts_gpus_against_their_quota(tab, server):
+    flavor = {"name": "gpu", "vcpus": 1, "ramMb": 1024, "extraSpecs": {"resources:PGPU": "2"}}
+    server.http.post("/v1/flavors", json=flavor).raise_for_status()
+    quota = {"resources": {"PGPU": 1}}
+    server.http.put("/v1/projects/ml/compute/quota", json=quota).raise_for_status()
+    tab.token = token_for(server, project="ml")
+    fill_in(tab, "train", "gpu")
+    tab.press("Preview")
+    for words in ("PGPU 2", "It would exceed the quota for: GPUs."):
+        expect(tab.dialog).to_contain_text(words)
+    expect(tab.dialog.get_by_role("button")).to_have_text(["Back", "Close"])
+
+
+def test_a_double_click_confirms_nothing_and_a_lost_answer_creates_one_guest(tab, server, hosts):
+    def fail_over(route):
+        route.fetch()
+        route.fulfill(status=503, json={"code": "UNAVAILABLE", "message": "it failed over"})
+
+    tab.token, dialog = token_for(server, project="once"), tab.dialog
+    fill_in(tab, "only", "small")
+    tab.press("Preview")
+    dialog.get_by_role("button", name="Create it").dispatch_event("click", {"detail": 2})
+    expect(dialog.get_by_role("button")).to_have_text(["Back", "Cancel", "Create it"])
+    assert {method for method, _ in tab.requests} == {"GET"}
+    tab.page.route("**/compute/instances", fail_over, times=1)
+    tab.press("Create it")
+    expect(dialog).to_contain_text("It may have been done all the same")
+    expect(dialog.get_by_role("button")).to_have_text(["Cancel", "Create it"])
+    tab.press("Create it")
+    expect(dialog).to_contain_text("It is built.")
+    assert instance_named(server, "only")
+
+
+def test_a_stop_whose_progress_cannot_be_read_is_not_called_done(tab, server, hosts):
+    (id,), dialog = launch(server, hosts, "hangs"), tab.dialog
+    tab.open(f"guest?id={id}", "hangs")
+    tab.press("Stop…")
+    hosts[0].task_failure, busy = "it hangs", {"code": "UNAVAILABLE", "message": "it is busy"}
+    tab.page.route(f"**/instances/{id}", lambda route: route.fulfill(status=503, json=busy))
+    tab.press("Stop it")
+    expect(dialog).to_contain_text("it is busy")
+    assert "Done" not in dialog.inner_text()
+    tab.page.unroute(f"**/instances/{id}")
+    expect(dialog).to_contain_text("It failed.")
 
 
 def test_a_plan_under_way_is_cancelled(tab, server, hosts):

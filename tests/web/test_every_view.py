@@ -95,6 +95,33 @@ def test_ten_thousand_hosts_by_keyboard_keep_focus_and_scroll_as_they_change(tab
     expect(tab.main.locator("td .host").first).to_have_text("h9998")
 
 
+def test_what_is_remembered_or_cannot_be_read_again_says_its_age(tab):
+    main, page, held = tab.open("fleet", "Fleet"), tab.page, []
+    page.route("**/v1/overview", lambda route: route.fulfill(status=504, body="The proxy gave up"))
+    expect(main).to_contain_text("and cannot be read now")
+    expect(main.get_by_role("link", name="sim-a1")).to_be_visible()
+    tab.check_access()
+    tab.open("groups", "Groups")
+    expect(main).not_to_contain_text("was read")
+
+    page.evaluate("() => { const { now } = Date; Date.now = () => now() + 3 * 3600_000; }")
+    page.route("**/v1/overview", lambda route: held.append(route))
+    tab.open("fleet", "Fleet")
+    expect(main).to_contain_text("Some of this was read 3 h ago.")
+    held.pop().continue_()
+    expect(main).not_to_contain_text("was read")
+
+
+def test_one_slow_read_does_not_hold_a_view_still(tab):
+    page, held = tab.page, []
+    tab.open("fleet", "Fleet")
+    page.route("**/v1/overview", lambda route: held.append(route), times=1)
+    page.wait_for_event("request", lambda sent: sent.url.endswith("/v1/overview"))
+    page.wait_for_timeout(4000)  # Thirty times that is longer than the wait below.
+    with page.expect_request("**/v1/overview"):
+        held.pop().continue_()
+
+
 def test_a_hidden_tab_asks_for_nothing(tab):
     tab.open("fleet", "Fleet")
     tab.page.evaluate("Object.defineProperty(document, 'hidden', {get: () => window.away})")

@@ -78,6 +78,8 @@ def test_one_box_finds_guests_hosts_groups_and_devices(tab, server):
         (guest["id"][:13], "notebook-1"),
         ("routers", "routers"),
         (address["mac"].upper(), "notebook-1"),
+        ("sim-b3", "sim-b3"),
+        (address["ip"], "notebook-1"),
         ("0000:88:00.0", "train-2"),
         ("sim-c3-gpu", "Devices"),
     ]:
@@ -233,3 +235,13 @@ def test_explain_gives_the_most_that_fits_and_that_can_be_tried(tab):
     page.keyboard.press("Enter")
     main.get_by_role("row", name="ask for 64 VCPU").get_by_role("link", name="resources").click()
     expect(main.locator(".notice.good")).to_be_visible()
+    tab.open("explain?query=resources=PGPU:2")
+    main.get_by_role("row", name="each of 2 groups").get_by_role("link", name="resources").click()
+    expect(main.locator(".notice.good")).to_be_visible()
+
+
+def test_the_demo_says_why_its_plans_cannot_be_applied(tab):
+    main = tab.open("plans?kind=drain&host=sim-c2", "Plans")
+    expect(main).to_contain_text("simulated and move no guests")
+    expect(main.get_by_role("button")).to_have_text(["Plan"])
+    expect(main.get_by_role("row", name="notebook-1")).to_contain_text("may be shut down")

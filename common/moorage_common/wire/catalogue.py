@@ -39,6 +39,8 @@ class FlavorView(Wire, frozen=True, omit_defaults=True):
     extra_specs: dict[str, str]
     without_effect: tuple[str, ...] = ()
     """The keys of the extra specs that are only stored. Tenants see this too."""
+    resources: dict[str, int] = {}
+    """What a guest counts against a quota, by class."""
 
 
 class FlavorList(Wire, frozen=True):

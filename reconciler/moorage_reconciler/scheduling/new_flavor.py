@@ -92,6 +92,14 @@ def without_effect(flavor: Flavor) -> tuple[str, ...]:
     return tuple(key for key in unread if not (flavor.checked and _is_novas(key)))
 
 
+def resources_of(flavor: Flavor) -> dict[str, int]:
+    """Nothing, for a stored flavor that no guest can be made of."""
+    try:
+        return dict(shape_of(Request(flavor), built=False).each)
+    except Invalid:
+        return {}
+
+
 def _is_novas(key: str) -> bool:
     namespace, colon, _ = key.partition(":")
     return key in SETTINGS or key in _ALREADY_SO or (bool(colon) and namespace in _NAMESPACES)

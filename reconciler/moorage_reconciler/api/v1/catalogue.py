@@ -25,7 +25,7 @@ from moorage_reconciler.model.instance import INSTANCES_BY_VOLUME
 from moorage_reconciler.model.lookup import new_name
 from moorage_reconciler.model.policy import Action
 from moorage_reconciler.model.token import Caller
-from moorage_reconciler.scheduling.new_flavor import without_effect
+from moorage_reconciler.scheduling.new_flavor import resources_of, without_effect
 
 
 class CatalogueRoutes(Routes):
@@ -125,6 +125,7 @@ def _flavor(flavor: Flavor) -> wire.FlavorView:
         flavor.disk_gb,
         flavor.extra_specs,
         without_effect(flavor),
+        resources_of(flavor),
     )
 
 

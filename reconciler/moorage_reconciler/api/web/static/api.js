@@ -19,10 +19,13 @@ export class ApiError extends Error {
     super(message);
     this.status = status;
     this.unanswered = status === undefined;
+    /** A change may have been made all the same, as when the reconciler fails over meanwhile. */
+    this.inDoubt = this.unanswered || status >= 500;
   }
 }
 
 const answers = new Map();
+const followed = new Set();
 const wakers = new Set();
 const readAtChange = new Map();
 let changes = 0;
@@ -101,33 +104,46 @@ export async function rest(milliseconds, signal) {
 }
 
 /** An answer that has not changed is the same object, so that nothing is drawn again for it. */
-function remember(url, text) {
-  const answer = answers.get(url)?.text === text ? answers.get(url) : { text, data: JSON.parse(text) };
+function remember(url, text, took) {
+  const data = answers.get(url)?.text === text ? answers.get(url).data : JSON.parse(text);
   answers.delete(url);
-  answers.set(url, answer);
+  answers.set(url, { text, data, took, at: Date.now() });
   if (answers.size > MOST_REMEMBERED) answers.delete(answers.keys().next().value);
-  return answer.data;
+  return data;
 }
+
+/** The age in seconds of each answer on the screen that is meant to stay current, and whether its last read failed. */
+export const ages = () =>
+  [...followed].filter(({ at }) => at).map(({ at, failed }) => ({ seconds: (Date.now() - at) / 1000, failed }));
 
 async function follow(path, values, { every = REST_MS, once, shared, cheap }, signal, tell) {
   const url = path + queryString(values);
-  let data = answers.get(url)?.data;
+  let { data, at, took = Infinity } = once ? {} : (answers.get(url) ?? {});
+  const age = { at };
+  if (!once) followed.add(age);
+  signal.addEventListener("abort", () => followed.delete(age));
   while (!signal.aborted) {
     const [began, before] = [performance.now(), changes];
     const again = shared && (readAtChange.get(path) ?? 0) < changes;
-    const earned = () => TIMES_RESTED * (performance.now() - began - roundTrip);
+    // One slow read among quick ones was a hiccup, and must not hold the view still for minutes.
+    const [tookBefore, soFar] = [took, () => performance.now() - began - roundTrip];
+    const earned = () => TIMES_RESTED * Math.min(tookBefore, soFar());
     let pause = every;
     try {
       if (again) readAtChange.set(path, changes);
       const limit = AbortSignal.any([signal, AbortSignal.timeout(LONGEST_READ_MS)]);
-      data = remember(url, await request(path + queryString({ ...values, again }), { signal: limit }));
+      const text = await request(path + queryString({ ...values, again }), { signal: limit });
+      took = soFar();
+      data = remember(url, text, took);
+      Object.assign(age, { at: Date.now(), failed: false });
       tell({ url, data });
       if (once) return;
       if (!shared && !cheap) pause = Math.max(every, Math.min(earned(), LONGEST_REST_MS));
     } catch (error) {
       if (signal.aborted) return;
       const isRefused = error.status < 500 && error.status !== 429;
-      if (isRefused) data = void answers.delete(url);
+      if (isRefused) data = age.at = void answers.delete(url);
+      [age.failed, took] = [true, soFar()];
       tell({ url, data, error });
       if (once && isRefused) return;
       pause = Math.max(every, REST_MS, Math.min(earned(), LONGEST_RETRY_MS));

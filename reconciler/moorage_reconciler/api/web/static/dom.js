@@ -18,8 +18,8 @@ export const joined = (items) => items.map((item, position) => [position > 0 && 
 export const button = (text, onClick, kind = "plain") => h(`button.${kind}`, { type: "button", onClick }, text);
 export const section = (heading, ...content) => h("section", h("h2", heading), ...content);
 
-/** The reconciler's sentences put commands between backticks. */
-export const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
+/** The reconciler's sentences put commands between backticks. A lone one is a user's. */
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
 export const failure = (error) => h("p.notice.bad", { role: "alert" }, withCode(error.message));
 
 /** Draws what `useLive` has read. If a later read fails, the last answer stays, under the error. */

@@ -8,6 +8,9 @@ const MEBIBYTES = { MEMORY_MB: 1, DISK_GB: 1024 };
 const HEAT_BOUNDS = [25, 50, 75, 90];
 const numbers = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 
+/** What is older than this may mislead, so its age is said. */
+export const OLD_SECONDS = 60;
+
 /** numa2 comes before numa10. */
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
 export const number = (value) => (Number.isInteger(value) && value < 1000 ? String(value) : numbers.format(value));

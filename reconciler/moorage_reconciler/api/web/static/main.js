@@ -2,11 +2,12 @@
 
 import { Dialogs } from "./actions/dialog.js";
 import { address, link, useVisit } from "./address.js";
-import { hasToken, useLive } from "./api.js";
+import { ages, hasToken, useLive } from "./api.js";
 import { badge, button, empty, h, title } from "./dom.js";
+import { OLD_SECONDS, duration } from "./format.js";
 import { Search } from "./search.js";
 import { Me, SignIn, may, useSession } from "./session.js";
-import { useLayoutEffect, useRef } from "./vendor/hooks.js";
+import { useEffect, useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
 import { render } from "./vendor/preact.js";
 import { AppliedPlan } from "./views/applied.js";
 import { Devices } from "./views/devices.js";
@@ -69,6 +70,7 @@ function App() {
       lost && h("p.notice.bad.outage", { role: "alert" }, h("b", lost), since, " The page keeps trying."),
       signedOut && h(SignIn, { refusal, start }),
       me && (shown ? h(shown.View, { key: visit.key, values: visit.values }) : nowhere(visit.view, tabs)),
+      me && !lost && h(Age),
     ),
     me && h(Dialogs, { key: visit.key }),
   );
@@ -80,6 +82,21 @@ function takeTokenFromAddress(start) {
   if (token === null) return;
   history.replaceState(null, "", "#/");
   start(token);
+}
+
+/** A view may be remembered from before, slow to read, or cut off by a proxy while the reconciler answers. */
+function Age() {
+  const [text, setText] = useState("");
+  useEffect(() => {
+    const timer = setInterval(() => {
+      const old = ages().filter(({ seconds, failed }) => failed || seconds > OLD_SECONDS);
+      const age = duration(Math.max(...old.map((each) => each.seconds)));
+      const why = old.some((each) => each.failed) ? ", and cannot be read now" : "";
+      setText(old.length ? `Some of this was read ${age} ago${why}.` : "");
+    }, 500);
+    return () => clearInterval(timer);
+  }, []);
+  return text && h("p.notice.warn.age", text);
 }
 
 function Simulated() {

@@ -9,12 +9,17 @@ import { useState } from "../vendor/hooks.js";
 import { Action, closeButton, frame } from "./dialog.js";
 
 const HEADING = "Create a guest";
+const SIZES = { Guests: "instances", VCPU: "vcpus", MEMORY_MB: "ramMb", DISK_GB: "diskGb" };
+
+function described(flavor) {
+  const extras = Object.entries(flavor.resources ?? {}).filter(([name]) => !(name in SIZES));
+  return [`${flavor.name}: ${sizeOf(flavor)}`, ...extras.map((each) => each.join(" "))].join(", ");
+}
 
 /** By class, what a project uses and its limit. */
 export function quotaUsage({ used, limits, resources }) {
-  const classes = { Guests: "instances", VCPU: "vcpus", MEMORY_MB: "ramMb", DISK_GB: "diskGb" };
   return Object.fromEntries([
-    ...Object.entries(classes).map(([name, key]) => [name, [used[key], limits[key]]]),
+    ...Object.entries(SIZES).map(([name, key]) => [name, [used[key], limits[key]]]),
     ...Object.entries(resources).map(([name, each]) => [name, [each.used, each.limit]]),
   ]);
 }
@@ -51,7 +56,7 @@ export function Create({ project = "" }) {
       me.admin && field("Project", text("project", true)),
       field(
         "Flavor",
-        select([["", "Choose one"], ...all.map((each) => [each.name, `${each.name}: ${sizeOf(each)}`])], {
+        select([["", "Choose one"], ...all.map((each) => [each.name, described(each)])], {
           ...bind("flavor"),
           required: true,
         }),
@@ -94,14 +99,14 @@ function Preview({ wanted, flavor, back }) {
   async function look() {
     const fit = me.admin && get("explain", { flavor: flavor.name, zone: body.availabilityZone });
     const [quota, explanation] = await Promise.all([get(inProject(project, "quota")), fit]);
-    const usage = quotaUsage(quota);
-    const more = Object.entries({ Guests: 1, VCPU: flavor.vcpus, MEMORY_MB: flavor.ramMb, DISK_GB: flavor.diskGb });
-    const rows = more.map(([name, amount]) => ({
-      name,
-      used: usage[name][0],
-      after: usage[name][0] + amount,
-      limit: usage[name][1],
-    }));
+    const row = (name, amount, used, limit) => ({ name, used, after: used + amount, limit });
+    const size = { ...flavor, instances: 1 };
+    const rows = [
+      ...Object.entries(SIZES).map(([name, key]) => row(name, size[key], quota.used[key], quota.limits[key])),
+      ...Object.entries(quota.resources)
+        .filter(([name]) => flavor.resources?.[name])
+        .map(([name, { used, limit }]) => row(name, flavor.resources[name], used, limit)),
+    ];
     return {
       rows,
       explanation,
@@ -118,7 +123,7 @@ function Preview({ wanted, flavor, back }) {
     facts([
       ["Name", body.name],
       ["Project", project],
-      ["Flavor", `${flavor.name}: ${sizeOf(flavor)}`],
+      ["Flavor", described(flavor)],
       ["Image", body.image ?? "none"],
       ["Networks", body.networks.join(", ") || "none"],
       ["Group", body.placementGroup],

@@ -23,7 +23,13 @@ export function Dialogs() {
       document.querySelector("main").focus({ preventScroll: true });
   }
   const onClick = (event) => event.target.closest("a")?.hash === location.hash && dialog.current.close();
-  return h("dialog", { ref: dialog, "aria-labelledby": "dialog-title", onClose, onClick }, content);
+  // The second click of a double one would land on the next step's button, before that step has been read.
+  function onClickCapture(event) {
+    if (event.detail < 2 || !event.target.closest(".actions")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  return h("dialog", { ref: dialog, "aria-labelledby": "dialog-title", onClose, onClick, onClickCapture }, content);
 }
 
 function Heading({ text, step }) {
@@ -56,7 +62,7 @@ export function Action({
   back,
 }) {
   const [looked, setLooked] = useState({});
-  const [{ busy, result, error }, setApplied] = useState({});
+  const [{ busy, result, error, inDoubt }, setApplied] = useState({});
   const [key] = useState(newKey);
   useEffect(
     () =>
@@ -71,18 +77,18 @@ export function Action({
     setApplied({ busy: true });
     apply(looked.data, key).then(
       (answer) => setApplied({ result: answer }),
-      (cause) => setApplied({ error: cause }),
+      (cause) => setApplied({ error: cause, inDoubt: inDoubt || cause.inDoubt }),
     );
   }
   if (busy) return frame(heading, "Progress", working ?? h("p", { role: "status" }, "Working…"), closeButton("Close"));
   if (result) return frame(heading, "Outcome", h("div", { role: "status" }, [outcome(result)]), closeButton("Close"));
-  const doubt = error?.unanswered ? " It may have been done all the same; trying again is safe." : "";
+  const doubt = inDoubt && h("p.notice.warn", "It may have been done all the same. Trying again here is safe.");
   const label = looked.data && verb(looked.data);
   return frame(
     heading,
     "Preview",
-    [error && failure({ message: error.message + doubt }), loaded(looked, preview)],
-    back && !error?.unanswered && button("Back", back),
+    [error && failure(error), doubt, loaded(looked, preview)],
+    back && !inDoubt && button("Back", back),
     closeButton(label ? "Cancel" : "Close"),
     label && button(label, confirm, tone),
   );

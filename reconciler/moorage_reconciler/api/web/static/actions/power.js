@@ -3,7 +3,7 @@
 import { change, instancePath, useLive } from "../api.js";
 import { checkbox, facts, h, loaded } from "../dom.js";
 import { instanceState, sizeOf } from "../format.js";
-import { useState } from "../vendor/hooks.js";
+import { useRef, useState } from "../vendor/hooks.js";
 import { Action } from "./dialog.js";
 
 const EFFECTS = {
@@ -11,6 +11,7 @@ const EFFECTS = {
   Stop: "It is asked to shut down, and is powered off if that takes too long. It keeps its disks and its quota.",
   Reboot: "It is asked to shut down, is powered off if that takes too long, and then starts again.",
 };
+const ENDINGS = { success: ["good", "Done."], warning: ["warn", "Done."], error: ["bad", "It failed."] };
 const FORCED = "It is powered off at once, and what it has not written to disk is lost.";
 
 export function Power({ instance, verb }) {
@@ -38,15 +39,18 @@ export function Power({ instance, verb }) {
 
 function Progress({ asked }) {
   const { data, isOld, error } = useLive(instancePath(asked), {}, { every: 1000, cheap: true });
-  return loaded({ data: (!isOld && data) || asked, error }, (now) => {
-    const id = (asked.action ?? asked.lastAction)?.id;
-    if (now.action && now.action.id === id)
-      return [h("p", instanceState(now)), h("p", now.note ?? "Its host is at work…")];
-    const ended = now.lastAction?.id === id ? now.lastAction : undefined;
-    const [tone, word] = { error: ["bad", "It failed."], warning: ["warn", "Done."] }[ended?.result] ?? [
-      "good",
-      "Done.",
-    ];
-    return [h(`p.notice.${tone}`, h("b", word), " ", ended?.message, " ", ended?.detail), h("p", instanceState(now))];
+  const id = (asked.action ?? asked.lastAction)?.id;
+  // Until it has been read anew, the guest is remembered as it was before.
+  const known = useRef(asked);
+  if (data && !isOld && !error) known.current = data;
+  const ended = useRef();
+  if (known.current.lastAction?.id === id) ended.current = known.current.lastAction;
+  return loaded({ data: known.current, error }, (now) => {
+    const state = h("p", instanceState(now));
+    if (now.action && now.action.id === id) return [state, h("p", now.note ?? "Its host is at work…")];
+    if (!ended.current) return [h("p.notice.warn", "Another action has followed. Its events say how this one ended."), state];
+    const { result, message, detail } = ended.current;
+    const [tone, word] = ENDINGS[result];
+    return [h(`p.notice.${tone}`, h("b", word), " ", message, " ", detail), state];
   });
 }

@@ -20,6 +20,8 @@ const TONES = {
   skipped: "warn",
 };
 
+export const MAY_SHUT_DOWN = "Guests may be shut down to move";
+
 const state = (each) => badge(each.state, TONES[each.state]);
 
 export function AppliedPlans() {
@@ -90,7 +92,7 @@ export function leftGuests(left) {
   const row = ({ guest, name, host, why, remedy }) => [
     guestLink(guest, name),
     hostLink(host),
-    [withCode(why), remedy && h("div.quiet", withCode(remedy))],
+    [withCode(why), remedy && h("div.quiet", withCode(remedy.replace("--cold", `“${MAY_SHUT_DOWN}”`)))],
   ];
   const draw = (some) => h("div.card", table(["Guest", "Host", "Why"], some.map(row)));
   return left.length > 0 && section("Guests that stay", inParts("left", left, draw));

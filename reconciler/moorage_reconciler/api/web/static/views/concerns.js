@@ -5,9 +5,8 @@ import { Heal, LiftHold } from "../actions/heal.js";
 import { buttonLink, guestLink, hostLink, link } from "../address.js";
 import { useLive } from "../api.js";
 import { badge, button, h, joined, withCode } from "../dom.js";
-import { duration, number, withoutUuids } from "../format.js";
+import { OLD_SECONDS, duration, number, withoutUuids } from "../format.js";
 
-const OLD_SECONDS = 60;
 const MOST_HOSTS = 4;
 
 // The most pressing first. Those whose tone is "busy" or "plain" need nobody.

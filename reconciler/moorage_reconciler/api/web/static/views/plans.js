@@ -6,10 +6,11 @@ import { change, useLive } from "../api.js";
 import { badge, button, checkbox, field, h, loaded, section, select, table, title, withCode } from "../dom.js";
 import { amounts, counted, number } from "../format.js";
 import { useState } from "../vendor/hooks.js";
-import { AppliedPlans, leftGuests } from "./applied.js";
+import { AppliedPlans, MAY_SHUT_DOWN, leftGuests } from "./applied.js";
 import { BeforeAndAfter } from "./before_after.js";
 import { RequestFields, requestIn } from "./explain.js";
 
+const MOST_NAMED = 10;
 const KINDS = {
   rebalance: { label: "Even out the load", path: "rebalance", ask: ({ maxMoves }) => ({ maxMoves }) },
   pack: {
@@ -53,7 +54,7 @@ function Question({ values, first }) {
       ),
     kind === "room" && h(RequestFields, { values }),
     kind !== "losses" &&
-      checkbox("Guests may be shut down to move", { name: "cold", defaultChecked: Boolean(values.cold) }),
+      checkbox(MAY_SHUT_DOWN, { name: "cold", defaultChecked: Boolean(values.cold) }),
     h("button", "Plan"),
   );
 }
@@ -61,14 +62,18 @@ function Question({ values, first }) {
 function preview(plan, cold) {
   const own = plan.moves.filter((each) => !each.byHand);
   const isWhole = plan.kind !== "room" || (plan.complete && own.length === plan.moves.length);
+  const mayApply = own.length > 0 && isWhole;
   const byHand = plan.moves.length - own.length;
   return [
     h(
       `div.notice.verdict.${plan.complete ? "good" : "warn"}`,
       h("b", { role: "status" }, withCode(plan.summary)),
-      own.length > 0 && isWhole && button("Apply…", opens(Apply, { plan, cold, own }), "primary"),
+      mayApply && button("Apply…", opens(Apply, { plan, cold, own }), "primary"),
     ),
-    byHand > 0 && h("p.notice.warn", `${number(byHand)} of the moves would have to be made by hand.`),
+    own.length > 0 &&
+      byHand > 0 &&
+      h("p.notice.warn", `${number(byHand)} of the moves would have to be made by hand. The picture counts them too.`),
+    !mayApply && (plan.moves.length > 0 || plan.kind === "drain") && h(NothingToApply, { plan, byHand }),
     plan.notes.length > 0 &&
       h(
         "ul.quiet",
@@ -86,6 +91,17 @@ function preview(plan, cold) {
         losses,
       ),
   ];
+}
+
+function NothingToApply({ plan, byHand }) {
+  const isDemo = useLive("overview", { brief: true }, { once: true }).data?.simulated;
+  const said = [
+    "There is nothing to apply.",
+    byHand === plan.moves.length && byHand > 0 && "Every move would have to be made by hand.",
+    isDemo && "The demo's hosts are simulated and move no guests, so its plans are only drawn.",
+    plan.kind === "drain" && "To keep new guests off a host, disable it on its page.",
+  ];
+  return h("p.notice.warn", said.filter(Boolean).join(" "));
 }
 
 function moves(some) {
@@ -120,6 +136,8 @@ function Apply({ plan, cold, own }) {
     own.reduce((sum, each) => sum + each.memoryMb, 0),
   );
   const colds = own.filter((each) => each.way === "cold").length;
+  // `hosts` has only those that it empties, and the others are disabled too.
+  const drained = [...new Set([...plan.hosts, ...plan.left.map((each) => each.host)])];
   async function apply(_, key) {
     const applied = await change("POST", "applied-plans", { plan, cold }, key);
     go(address("plan", { id: applied.id }));
@@ -134,7 +152,9 @@ function Apply({ plan, cold, own }) {
         `Moorage makes ${counted(own.length, "move")}, with ${memory} of memory. Each is checked again first, and the plan stops if the fleet has changed.`,
       ),
       plan.kind === "drain" &&
-        h("p", `This disables ${plan.hosts.length === 1 ? plan.hosts[0] : counted(plan.hosts.length, "host")}.`),
+        drained.length > 0 &&
+        h("p", `This disables ${drained.length > MOST_NAMED ? counted(drained.length, "host") : drained.join(", ")}.`),
+      plan.room && h("p", `The room on ${plan.hosts[0]} is then held for this request, for a limited time.`),
       cold &&
         colds > 0 &&
         h(
