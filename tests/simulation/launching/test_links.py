@@ -36,6 +36,11 @@ def test_it_fails_without_any_one_rule(rule, monkeypatch):
             simulate(seed, LinkedLaunches)
 
 
+@pytest.mark.parametrize("seed", [3045, 3539])
+def test_a_restored_launch_whose_port_is_gone_fails_at_once(seed):
+    assert simulate(seed, LinkedLaunches)["restore"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "first"),

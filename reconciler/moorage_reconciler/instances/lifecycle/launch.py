@@ -51,6 +51,8 @@ def while_building(
     if why := _why_give_up(attempt, evidence, now):
         return _give_up(instance, attempt, why, evidence)
     asks = attempt.state == "ready" and not attempt.may_start
+    # After a restore, a host can be ready with ports that are no longer bound to it.
+    asks = asks and (not instance.has_links or links.are_connected(evidence, attempt.host))
     if asks and not (any(evidence.unheard_hosts(instance)) or other_copies(instance, evidence)):
         since = now if instance.id in evidence.restart.launches else attempt.ordered_at
         return [SaveAttempt(replace(attempt, may_start=True, ordered_at=since))]
@@ -68,13 +70,13 @@ def _runs_nowhere(instance: Instance, evidence: GuestEvidence) -> bool:
 def _if_links_fail(
     instance: Instance, attempts: list[Attempt], evidence: GuestEvidence, now: float
 ) -> Actions:
-    """No host has had an order that it would be the end of."""
+    """For a guest that has had no leave to start."""
     if not (instance.has_links and _runs_nowhere(instance, evidence)):
         return []
     attempt, failure = owner_of(attempts), links.refusal(evidence, instance.host)
     since = max(attempt.ordered_at if attempt else instance.created_at, evidence.restart.at)
     is_late = now - since > parse_duration(evidence.config.build_timeout)
-    if is_late and not (attempt and attempt.step):
+    if is_late and not links.are_connected(evidence, instance.host):
         failure = failure or links.holdup(evidence)
     if failure is None:
         return []

@@ -62,6 +62,10 @@ def are_reserved(instance: Instance, evidence: GuestEvidence) -> bool:
     return all(each.name in reserved for each in _wanted(instance))
 
 
+def are_connected(evidence: GuestEvidence, host: str | None) -> bool:
+    return all((at := each.on(host)) and at.is_usable for each in evidence.links)
+
+
 def refusal(evidence: GuestEvidence, host: str | None, only: str = "") -> Failure | None:
     """Why this host, which has not been told of a link yet, never will be."""
     for link in evidence.links:
