@@ -24,7 +24,8 @@ Part = dict[str, list[Any]]
 """Records, by the name of their table."""
 
 _FRAME = struct.Struct("<II")
-END = _FRAME.pack(0, 0)
+END = b"\0\0\0\0end."
+"""Not all zeros, which a power cut can leave in place of any part."""
 
 
 class UnusableImage(Exception):
@@ -56,7 +57,7 @@ def read_parts(file: BinaryIO) -> Iterator[Part]:
         if len(frame) < _FRAME.size:
             raise UnusableImage("it is cut short")
         size, checksum = _FRAME.unpack(frame)
-        if zlib.crc32(data := file.read(size)) != checksum:
+        if not size or zlib.crc32(data := file.read(size)) != checksum:
             raise UnusableImage("it is damaged")
         yield _RecordsOnly(io.BytesIO(data)).load()
 

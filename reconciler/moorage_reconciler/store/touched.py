@@ -17,13 +17,15 @@ _CREATE = (
     "CREATE TABLE image (token TEXT NOT NULL, since INTEGER NOT NULL)",
     "CREATE TABLE touched (number INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT NOT NULL)",
 )
-_NOTED = {
-    "INSERT": "VALUES (new.kind, new.key)",
-    "UPDATE": "SELECT new.kind, new.key UNION SELECT old.kind, old.key",
-    "DELETE": "VALUES (old.kind, old.key)",
+_OLD, _NEW = "SELECT old.kind, old.key", "SELECT new.kind, new.key"
+_TRIGGERS = {
+    "touched_INSERT": ("INSERT ON records", _NEW),
+    "touched_UPDATE": ("UPDATE ON records", f"{_NEW} UNION {_OLD}"),
+    "touched_DELETE": ("DELETE ON records", _OLD),
+    # A record that comes and goes between two folds is never in `records`, but may be in an image.
+    "touched_unfolded": ("DELETE ON recent_changes WHEN old.body IS NULL", _OLD),
 }
-_PARTS = """SELECT count(*) FROM sqlite_master
-    WHERE name IN ('image', 'touched', 'touched_INSERT', 'touched_UPDATE', 'touched_DELETE')"""
+_PARTS = f"SELECT count(*) FROM sqlite_master WHERE name IN {(*TABLES, *_TRIGGERS)}"
 _KEYS = "SELECT kind, key FROM touched WHERE number > ? UNION SELECT kind, key FROM recent_changes"
 _BODIES = """
     SELECT body FROM json_each(?2) AS wanted
@@ -81,7 +83,7 @@ class TouchedRecords:
 
 
 def _are_watched(connection: Connection) -> bool:
-    return bool(connection.exec_driver_sql(_PARTS).scalar() == len(TABLES) + len(_NOTED))
+    return bool(connection.exec_driver_sql(_PARTS).scalar() == len(TABLES) + len(_TRIGGERS))
 
 
 def _begin_to_watch(connection: Connection) -> None:
@@ -89,11 +91,10 @@ def _begin_to_watch(connection: Connection) -> None:
     for name, statement in zip(TABLES, _CREATE, strict=True):
         connection.exec_driver_sql(f"DROP TABLE IF EXISTS {name}")
         connection.exec_driver_sql(statement)
-    for event, rows in _NOTED.items():
-        connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS touched_{event}")
+    for name, (event, rows) in _TRIGGERS.items():
+        connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {name}")
         connection.exec_driver_sql(
-            f"CREATE TRIGGER touched_{event} AFTER {event} ON records "
-            f"BEGIN INSERT INTO touched (kind, key) {rows}; END"
+            f"CREATE TRIGGER {name} AFTER {event} BEGIN INSERT INTO touched (kind, key) {rows}; END"
         )
 
 

@@ -96,6 +96,16 @@ async def test_writes_before_during_and_after_an_image_are_all_loaded(store, see
         assert is_used(store)
 
 
+async def test_a_record_that_came_and_went_between_two_folds_stays_gone(store):
+    async with writing(store) as (ledger, writer):
+        await ledger.write(lambda draft: draft.put(PROVIDERS, provider("h", VCPU=1)))
+        await ledger.write(lambda draft: write_claims(draft, [consumer("vm", {"h": {"VCPU": 1}})]))
+        await writer.write()
+        await ledger.write(lambda draft: draft.delete(CONSUMERS, uuid_of("vm")))
+    fold(store)
+    assert is_used(store)
+
+
 async def test_what_has_not_changed_is_not_read_from_the_database(store, monkeypatch):
     async with writing(store) as (ledger, writer):
         await writer.write()
@@ -144,6 +154,7 @@ class _Command:
 SPOILT = {
     "empty": lambda data: b"",
     "cut short": lambda data: data[:-8],
+    "zeros after a power cut": lambda data: data[: data.index(b"\n") + 1].ljust(len(data), b"\0"),
     "a bit flipped": lambda data: data[:-50] + bytes([data[-50] ^ 1]) + data[-49:],
     "another release's": lambda data: data[:40] + b"release" + data[47:],
     "another database's": lambda data: b"token" + data[5:],
