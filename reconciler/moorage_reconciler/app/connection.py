@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import unquote
 
@@ -23,6 +24,7 @@ LONGEST_HEAD = 128 * 1024
 HEAD_SECONDS = 20.0
 IDLE_SECONDS = 120.0
 _FIRST_REQUEST_SECONDS = 0.25
+_FRAMING = (b"content-length", b"transfer-encoding")
 
 log = structlog.get_logger()
 
@@ -50,10 +52,10 @@ class HttpConnection(asyncio.Protocol):
         self.server = server
         self.drained: asyncio.Event | None = None
         """There is one while the caller is slow to read."""
-        self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
+        self._parser: httptools.HttpRequestParser | None = _parser_for(self)
         """None once nothing more is to be read."""
-        self._parser.set_dangerous_leniencies(lenient_data_after_close=True)
         self._url, self._head_bytes = b"", 0
+        """Trailers count as a head does."""
         self._headers: list[tuple[bytes, bytes]] = []
         self._reading: Exchange | None = None
         """The one whose body is arriving."""
@@ -84,12 +86,12 @@ class HttpConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._parser is None:
             return
-        if self._reading is None:
-            self._head_bytes += len(data)
+        self._head_bytes += len(data)
         try:
             self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade:  # What follows its head may be another protocol.
-            self._unanswered[-1].keep_alive, self._parser = False, None
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+            return
         except httptools.HttpParserError:
             self._refuse()
             return
@@ -135,15 +137,18 @@ class HttpConnection(asyncio.Protocol):
 
     def on_body(self, body: bytes) -> None:
         assert self._reading
+        self._head_bytes = 0
         self._reading.take(body)
         if self._reading.unread > MOST_UNREAD_BYTES:
             self.transport.pause_reading()
 
     def on_message_complete(self) -> None:
-        assert self._reading
+        assert self._reading and self._parser
+        if self._parser.should_upgrade():
+            return
         self._reading.is_whole = self._reading.scope[BODY_ARRIVED] = True
         self._reading.wake()
-        self._reading = None
+        self._reading, self._head_bytes = None, 0
         self._headers.clear()  # Trailers.
 
     def answered(self, exchange: Exchange) -> None:
@@ -186,8 +191,23 @@ class HttpConnection(asyncio.Protocol):
                 self._give_up()
                 self.transport.close()
 
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java and `curl --http2` offer one with any request. The parser then skips its body."""
+        assert self._reading
+        self._reading.keep_alive = False
+        headers = self._reading.scope["headers"]
+        framing = b"".join(b"%s: %s\r\n" % each for each in headers if each[0] in _FRAMING)
+        self._parser = _parser_for(
+            SimpleNamespace(on_body=self.on_body, on_message_complete=self.on_message_complete)
+        )
+        self.data_received(b"PUT / HTTP/1.1\r\nconnection: close\r\n%s\r\n%s" % (framing, rest))
+
     def _refuse(self) -> None:
         """In Placement's error format, which is what most callers read."""
+        if earlier := [each for each in self._unanswered if each.is_whole]:
+            # They are being carried out, so this must not pass for their answer.
+            earlier[-1].keep_alive, self._parser = False, None
+            return
         status, detail = HTTPStatus.BAD_REQUEST, "The request is not valid HTTP."
         if len(self._url) > LONGEST_URL:
             status, detail = HTTPStatus(414), f"The URL is longer than {LONGEST_URL} bytes."
@@ -235,3 +255,9 @@ class HttpConnection(asyncio.Protocol):
             self.transport.close()
         else:
             self.transport.abort()  # An idle client would never answer TLS's goodbye.
+
+
+def _parser_for(callbacks: Any) -> httptools.HttpRequestParser:
+    parser = httptools.HttpRequestParser(callbacks)
+    parser.set_dangerous_leniencies(lenient_data_after_close=True)
+    return parser

@@ -15,6 +15,7 @@ from moorage_reconciler.app import http, listening
 pytestmark = pytest.mark.anyio
 
 HEAD = b"PUT / HTTP/1.1\r\nContent-Length: 2\r\n\r\n"
+UPGRADE = b"PUT /h2 HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n"
 
 
 @pytest.fixture
@@ -108,6 +109,14 @@ async def test_heads_are_counted_one_by_one_on_a_connection_that_is_kept():
             assert (await answer(reader)).startswith(b"HTTP/1.1 204")
 
 
+async def test_trailers_are_held_to_the_limit_of_a_head():
+    async with connection() as (reader, writer, arrived):
+        writer.write(b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n")
+        await arrived.get()
+        writer.write(b"X-More: x\r\n" * http_connection.LONGEST_HEAD + b"\r\n")
+        assert (await answer(reader)).startswith(b"HTTP/1.1 431")
+
+
 async def test_an_idle_connection_is_closed_only_once_it_has_been_idle_for_long(monkeypatch):
     monkeypatch.setattr(http_connection, "IDLE_SECONDS", 1.0)
     async with connection(pause=0.3) as (reader, writer, _):
@@ -166,12 +175,18 @@ async def test_a_body_that_nobody_reads_is_passed_over():
     [
         (b"GET /old HTTP/1.0\r\nConnection: keep-alive\r\n\r\n", b"200", b"/old"),
         (b"GET /h2 HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n", b"200", b"/h2"),
+        (UPGRADE + b"Content-Length: 2\r\n\r\n{}GET /no HTTP/1.1\r\n\r\n", b"200", b"/h2{}"),
+        (UPGRADE + b"Transfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n", b"200", b"/h2{}"),
+        (b"DELETE /slow HTTP/1.1\r\n\r\nno request\r\n", b"200", b"/slow"),
         (b"PUT /broken HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}", b"200", b"/broken"),
         (b"GET /?a%0D%0ASet-Cookie:b HTTP/1.1\r\n\r\n", b"500", b"log.\n"),
         (HEAD[:-2] + b"Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n", b"400", b"}"),
         (b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nno size\r\n", b"400", b"}"),
     ],
-    ids=["HTTP 1.0", "upgrade", "cut short", "line break", "two framings", "bad chunk"],
+    ids=[
+        *("HTTP 1.0", "upgrade", "upgrade with a body", "upgrade with chunks", "bad successor"),
+        *("cut short", "line break", "two framings", "bad chunk"),
+    ],
 )
 async def test_what_cannot_go_on_is_answered_and_then_closed(sent, status, ending):
     async with connected(echo) as (reader, writer):
