@@ -43,7 +43,7 @@ def _now() -> float:
 
 
 class Lease(ABC):
-    def __init__(self, engine: Engine, row: Table) -> None:
+    def __init__(self, engine: Engine, row: Table, looks: Line) -> None:
         self.address = ""
         """Where this reconciler can be reached. It is published with each beat."""
         self.holder = ""
@@ -54,7 +54,7 @@ class Lease(ABC):
         self._engine = engine
         self._id = uuid.uuid4().hex
         self._is_ours = row.c.holder.startswith(self._id)
-        self._looks = Line(engine)
+        self._looks = looks
         self._beats = Line(engine, lambda connection: self._lock(connection, self._id))
         self._epoch: int | None = None
         self._confirmed_at = -TRUSTED_SECONDS

@@ -24,7 +24,7 @@ class Line:
         self._turn = threading.Lock()
 
     def ask(self, statement: str, *values: object) -> Sequence[Any]:
-        return self.run(lambda connection: _fetch(connection, statement, values))
+        return self.run(lambda connection: self._fetch(connection, statement, values))
 
     def run(self, work: Callable[[Connection], T]) -> T:
         """`work` may run twice, since servers and proxies close connections that are idle."""
@@ -37,6 +37,15 @@ class Line:
     def close(self) -> None:
         with self._turn:
             self._hang_up()
+
+    def _fetch(self, connection: Connection, query: str, values: Sequence[object]) -> Sequence[Any]:
+        """SQLAlchemy's own execution would double the cost, and a standby's reads wait for it."""
+        try:
+            cursor = connection.connection.cursor()
+            cursor.execute(query, values)
+            return cursor.fetchall()
+        except connection.dialect.loaded_dbapi.Error as error:
+            raise DBAPIError(query, None, error) from error
 
     def _once(self, work: Callable[[Connection], T]) -> T:
         try:
@@ -55,13 +64,3 @@ class Line:
             self._connection = None
             connection.invalidate()  # The pool must not keep its locks and settings.
             connection.close()
-
-
-def _fetch(connection: Connection, statement: str, values: Sequence[object]) -> Sequence[Any]:
-    """SQLAlchemy's own execution would double the cost, and a standby's reads all wait for it."""
-    try:
-        cursor = connection.connection.cursor()
-        cursor.execute(statement, values)
-        return cursor.fetchall()
-    except connection.dialect.loaded_dbapi.Error as error:
-        raise DBAPIError(statement, None, error) from error

@@ -7,7 +7,7 @@ lets at most one of them through. Beats write only `lease`, so they never clash 
 
 import configparser
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pymysql
@@ -26,7 +26,7 @@ from sqlalchemy import (
     select,
     update,
 )
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.schema import CreateIndex, CreateTable
 
@@ -52,6 +52,7 @@ _LOST_A_RACE = (ER.LOCK_DEADLOCK, ER.CHECKREAD)  # Either has rolled the transac
 _SETTINGS = (
     "SELECT @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@max_allowed_packet"
 )
+_READ_ONLY = "SELECT @@read_only"
 _OFFERED = "SHOW VARIABLES WHERE Variable_name IN ('idle_transaction_timeout', 'wsrep_on')"
 
 log = structlog.get_logger()
@@ -130,6 +131,18 @@ def _unless(*codes: int) -> Iterator[None]:
             raise
 
 
+class _LineToPrimary(Line):
+    """A primary that is demoted keeps its connections, and then answers as a replica that lags."""
+
+    def _fetch(self, connection: Connection, query: str, values: Sequence[object]) -> Sequence[Any]:
+        if connection.info["galera"]:  # Any node waits until it has every commit.
+            return super()._fetch(connection, query, values)
+        rows = super()._fetch(connection, query.replace("SELECT", f"{_READ_ONLY},", 1), values)
+        if (rows or super()._fetch(connection, _READ_ONLY, ()))[0][0] not in (0, "OFF"):
+            raise SQLAlchemyError("the server is read_only, as a replica is; name the primary")
+        return [row[1:] for row in rows]
+
+
 class _FencedLease(Lease):
     def _take(self, condition: ColumnElement[bool]) -> int | None:
         for _ in range(_TRIES - 1):
@@ -175,7 +188,8 @@ class MariadbStore(SharedDatabase):
                     log.warning("the ledger begins empty; `moorage import` copies Placement's")
             if revision is None:
                 self._create()
-        super().__init__(_FencedLease(self._engine, TABLES.lease), Line(self._engine), TABLES)
+        lease = _FencedLease(self._engine, TABLES.lease, _LineToPrimary(self._engine))
+        super().__init__(lease, _LineToPrimary(self._engine), TABLES)
 
     def close(self) -> None:
         super().close()

@@ -123,7 +123,7 @@ class PostgresStore(SharedDatabase):
             with self._engine.connect() as connection:
                 revisions.check_usable(connection, shown)
         tables, tail = schema.OWN_DATABASE, Line(self._engine, _by_index_only)
-        super().__init__(_LockedLease(self._engine, tables.lease), tail, tables)
+        super().__init__(_LockedLease(self._engine, tables.lease, Line(self._engine)), tail, tables)
 
     def _commit(self, batch: Batch, entry: commit_log.Entry) -> None:
         """A batch of claims takes one round trip instead of five."""

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -97,6 +98,22 @@ def test_nothing_is_acknowledged_while_commits_are_not_flushed(mariadb):
             assert maintenance.version(Location.parse(url, None)) == revisions.HEAD
         store.fence()
         assert list(store.load("host")) == []
+
+
+def test_a_server_that_was_demoted_vouches_for_nothing(mariadb):
+    url = mariadb.new_database()
+    with opened(url) as holder, opened(url) as standby:
+        beyond = holder.head._replace(offset=1)
+        asks = [
+            holder.confirm,
+            *(partial(standby.commits_after, at) for at in (holder.head, beyond)),
+        ]
+        assert [bool(ask()) for ask in asks] == [False, True, False]
+        with setting(mariadb, "read_only", 1):
+            for ask in asks:
+                with pytest.raises(StoreError, match="read_only"):
+                    ask()
+        assert [bool(ask()) for ask in asks] == [False, True, False]
 
 
 @pytest.mark.slow
