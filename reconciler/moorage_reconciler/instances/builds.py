@@ -43,6 +43,7 @@ class BuildService:
             async with asyncio.timeout(request.wait):
                 while self._orders(host).version == request.known and not self._stopping.is_set():
                     await self._news.setdefault(host, asyncio.Event()).wait()
+        await self._ledger.fresh()  # Another reconciler may have taken over during the wait.
         return replace(self._orders(host), may_restart=self._may_restart(host, request.rebooted))
 
     async def release_polls_at_the_end(self) -> None:

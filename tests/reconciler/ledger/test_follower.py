@@ -11,7 +11,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from moorage_common.wire.builds import BuildsRequest
 from moorage_reconciler.hosts.sync import SyncService
+from moorage_reconciler.instances.builds import BuildService
+from moorage_reconciler.instances.config import LaunchConfig
+from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.ledger import providers, rounds
 from moorage_reconciler.ledger.claims import release, write_claims
 from moorage_reconciler.ledger.clock import steady_clock
@@ -209,6 +213,22 @@ async def test_a_former_leader_reads_nothing_stale_and_then_follows(start, url):
     assert first.follower.loads == 0
     with pytest.raises(Unavailable, match="standby"):
         await first.follower.write(lambda _: None)
+
+
+async def test_a_former_leader_gives_no_orders_to_an_agent_that_was_waiting(
+    start, url, monkeypatch
+):
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 600)  # So it does not notice by itself.
+    monkeypatch.setattr(lease, "TRUSTED_SECONDS", 600)
+    first, stopping = await start(url).lead(), asyncio.Event()
+    builds = BuildService(Tracker(first.ledger, Evidence(), LaunchConfig), stopping)
+    known = (await builds.exchange(BuildsRequest(uuid_of("h1")))).version
+    poll = asyncio.create_task(builds.exchange(BuildsRequest(uuid_of("h1"), known=known, wait=100)))
+    await start(url).lead()
+    stopping.set()
+    await builds.release_polls_at_the_end()
+    with pytest.raises(Unavailable, match="taken over"):
+        await poll
 
 
 async def test_a_terms_watchers_end_with_it(start, url):
