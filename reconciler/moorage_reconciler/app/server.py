@@ -63,7 +63,8 @@ def serve(options: ServerOptions, beside: WhileServing | None = None) -> None:
             if placements or config.database:
                 note_url(options.state_dir, placements)
             leadership = stack.enter_context(closing(Leadership(options, config, database, conf)))
-            front = Front(leadership, address, trusts_the_network=options.force_noauth)
+            has_no_secrets = options.auth == "noauth" and options.force_noauth
+            front = Front(leadership, address, trusts_the_network=has_no_secrets)
             process = _Process(options, leadership, front, listener, context, deadline)
             uvloop.run(process.run(beside))
 
