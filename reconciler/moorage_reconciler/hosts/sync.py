@@ -52,7 +52,8 @@ class SyncService:
 
     async def sync(self, request: SyncRequest) -> SyncResponse:
         if request.host_id not in self._evidence:
-            self._shed_above(MOST_QUEUED if request.report is None else _MOST_UPLOADED)
+            most = MOST_QUEUED if request.report is None else _MOST_UPLOADED
+            self._shed_above(most, request.host_id)
         answer = SyncResponse("")
         if request.report is not None:
             check_report(request.name, request.report.tree, request.report.domains)
@@ -101,7 +102,7 @@ class SyncService:
         return SyncResponse("", applied=True)
 
     async def _settle(self, arrival: Arrival, session: AgentSession, before: Host | None) -> None:
-        self._shed_above(_MOST_UPLOADED)
+        self._shed_above(_MOST_UPLOADED, arrival.host_id)
         basis = _basis(self._ledger.fleet, before) if before else ()
         self._queued += 1
         try:
@@ -122,13 +123,14 @@ class SyncService:
         if outcome.blocked and outcome.blocked != (before and before.blocked):
             log.warning("reshape blocked", host=outcome.name, cause=outcome.blocked)
 
-    def _shed_above(self, most: int) -> None:
+    def _shed_above(self, most: int, host_id: str) -> None:
         """Each host is told a later time, so that the crowd does not come back as one."""
         if self._queued < most:
             return
         now = self._ledger.clock()
         wait = max(self._last_return - now + 1 / _RETURNS_PER_SECOND, _SHORTEST_WAIT_SECONDS)
         self._last_return = now + min(wait, _LONGEST_WAIT_SECONDS)
+        self._evidence.note_turned_away(host_id, now, wait)
         raise Throttled("too many hosts are reporting at once", retry_after=round(wait))
 
 

@@ -1,5 +1,6 @@
 """What each agent has seen lately. It is held in memory, so a restart begins with none."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -157,6 +158,7 @@ class Evidence(MutableMapping[str, HostEvidence]):
         self._by_host: dict[str, HostEvidence] = {}
         self._listings: dict[str, tuple[str, ...]] = {}
         self._departures: dict[str, Mapping[str, Departure]] = {}
+        self._due_back: dict[str, float] = {}
         self._snapshots: WeakValueDictionary[int, _Snapshot] = WeakValueDictionary()
         self.watchers: list[Callable[[str, HostEvidence, HostEvidence], None]] = []
         """Each is told of every report: the host, and its evidence before and after."""
@@ -175,6 +177,7 @@ class Evidence(MutableMapping[str, HostEvidence]):
     def __setitem__(self, host: str, seen: HostEvidence) -> None:
         self._reindex(host, old := self.of(host), seen)
         self._by_host[host] = seen
+        self._due_back.pop(host, None)
         for watcher in self.watchers:
             watcher(host, old, seen)
 
@@ -191,6 +194,17 @@ class Evidence(MutableMapping[str, HostEvidence]):
     def of(self, host: str) -> HostEvidence:
         """Blank for a host that has not reported."""
         return self._by_host.get(host, _BLANK)
+
+    def note_turned_away(self, host: str, now: float, wait: float) -> None:
+        """It was told to report later. Agents add a little to that wait."""
+        remember(self._due_back, host, now + 1.5 * wait + SILENCE_MARGIN_SECONDS)
+
+    def due_back(self, host: str) -> float:
+        """Until then its silence is of the reconciler's own making, and proves nothing."""
+        return self._due_back.get(host, -math.inf)
+
+    def yet_to_return(self, now: float) -> Iterator[str]:
+        return (host for host, due in reversed(self._due_back.items()) if now < due)
 
     def has_listed(self, host: str) -> bool:
         """Whether it has given a complete list of its domains since the reconciler started."""
@@ -210,6 +224,7 @@ class Evidence(MutableMapping[str, HostEvidence]):
         copy = _Snapshot(self)
         copy._by_host = self._by_host.copy()
         copy._departures = self._departures.copy()
+        copy._due_back = self._due_back.copy()
         self._snapshots[id(copy)] = copy
         return copy
 

@@ -16,6 +16,10 @@ RETRY_SECONDS = 300.0
 
 def silent_since(host: Host, evidence: GuestEvidence) -> float:
     """When it will count as silent, if it does not yet."""
+    return max(_report_due(host, evidence), evidence.reports.due_back(host.id))
+
+
+def _report_due(host: Host, evidence: GuestEvidence) -> float:
     if seen := evidence.reports.get(host.id):
         return seen.heard_at + seen.patience
     last = evidence.fleet.get(LAST_LISTS, host.root)
@@ -56,6 +60,8 @@ def why_not_silent(host: Host, evidence: GuestEvidence, now: float) -> str | Non
     if (left := silent_since(host, evidence) - now) < 0:
         return None
     rest = f"counts as silent only in {format_duration(max(round(left), 1))}"
+    if now < evidence.reports.due_back(host.id):
+        return f"{host.name} was told to report later, as too many did at once, so it {rest}"
     if seen := evidence.reports.get(host.id):
         ago = format_duration(round(now - seen.heard_at))
         return f"{host.name} still reports: it was heard {ago} ago, and {rest}"

@@ -130,7 +130,8 @@ class GuestEvidence:
 
     def awaits_lists(self, now: float) -> bool:
         """Just after a start, a host that has not listed its domains may have this one."""
-        hosts = self.fleet.all(HOSTS) if self.awaits_agents(now) else ()
+        turned_away = filter(None, map(self.host, self.reports.yet_to_return(now)))
+        hosts = self.fleet.all(HOSTS) if self.awaits_agents(now) else turned_away
         return not all(self.reports.has_listed(each.id) for each in hosts)
 
     def awaits_agents(self, now: float) -> bool:
@@ -139,9 +140,8 @@ class GuestEvidence:
 
     def is_lost(self, host: str, now: float) -> bool:
         seen = self.reports.get(host)
-        return host != self.sender and (
-            seen.is_silent(now) if seen else not self.awaits_agents(now)
-        )
+        is_silent = seen.is_silent(now) if seen else not self.awaits_agents(now)
+        return is_silent and host != self.sender and now >= self.reports.due_back(host)
 
     def is_off(self, id: str, now: float) -> bool:
         """Proved to be, or retired. A new reconciler first gives it time to be heard."""

@@ -3,11 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
+from moorage_common.errors import ApiError
 from moorage_common.wire import builds
 from moorage_common.wire.first_boot import TPM
+from moorage_reconciler.hosts import sync
 from moorage_reconciler.model.instance import ATTEMPTS
 from tests.support.agents import domain
-from tests.support.evacuating import EvacuatingSite, fence_script
+from tests.support.evacuating import SILENCE, EvacuatingSite, fence_script
 from tests.support.launching import INSTANCES, TENANT
 
 pytestmark = pytest.mark.anyio
@@ -85,6 +87,50 @@ async def test_silence_is_no_proof_and_a_host_that_reports_is_never_fenced(site,
     fence_script(tmp_path)
     assert (await site.evacuate()).json()["fenced"]["agent"] == "fence_test"
     assert (await site.http.get("/v1/hosts/h1/evacuation", headers=TENANT)).status_code == 403
+
+
+async def turn_away(site, monkeypatch, name):
+    """As one of a crowd, for longer than it takes to count as silent."""
+    with monkeypatch.context() as crowded, pytest.raises(ApiError, match="too many hosts"):
+        crowded.setattr(sync, "MOST_QUEUED", 0)
+        crowded.setattr(sync, "_MOST_UPLOADED", 0)
+        crowded.setattr(sync, "_SHORTEST_WAIT_SECONDS", SILENCE)
+        await site.hosts[name].sync(site.http)
+
+
+async def test_a_host_that_was_told_to_wait_is_not_silent_meanwhile(site, guest, monkeypatch):
+    site.dead.add("h1")
+    await site.restart()
+    await turn_away(site, monkeypatch, "h1")
+    await site.wait(SILENCE)
+    assert "told to report later" in (await site.evacuate(fenced=True)).json()["message"]
+    await site.wait(2 * SILENCE)
+    (await site.evacuate(fenced=True)).raise_for_status()
+
+
+async def test_a_fenced_host_that_is_back_and_told_to_wait_is_not_off(site, guest, monkeypatch):
+    await site.kill("h1")
+    to = (await site.evacuate(fenced=True)).json()["guests"][0]["to"]
+    await site.restart()
+    await turn_away(site, monkeypatch, "h1")
+    for seconds, state in ((100, "shutoff"), (2 * SILENCE, "running")):
+        await site.wait(seconds)
+        for _ in range(3):
+            await site.hosts[to].work(site.http)
+        assert site.where(guest) == {to: state}
+
+
+async def test_a_restart_after_a_reboot_waits_for_a_host_that_was_told_to(site, guest, monkeypatch):
+    async def may_restart():
+        return (await site.hosts["h1"].exchange(site.http, rebooted=(guest,))).may_restart
+
+    site.dead.add("h2")
+    await site.restart()
+    await turn_away(site, monkeypatch, "h2")
+    await site.wait(100)
+    assert await may_restart() == ()
+    await site.hosts["h2"].sync(site.http)
+    assert await may_restart() == (guest,)
 
 
 async def test_the_preview_names_what_cannot_be_restarted_and_counts_room_once(site):
