@@ -11,11 +11,13 @@ import contextlib
 import itertools
 import json
 import re
+import statistics
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import uvloop
 from msgspec.structs import replace
@@ -25,7 +27,8 @@ from benchmarks.placement.errors import require
 from benchmarks.placement.servers import Server as Target
 from moorage_common.wire.sync import SYNC_PATH
 from tests.support.agents import SimAgent, gpu, host_tree
-from tests.support.server import Server
+from tests.support.released import python_of
+from tests.support.server import BIN, Server
 
 LEAST_RATE, AIM = 500, 1500
 INSTANCES = "/v1/projects/bench/compute/instances"
@@ -135,25 +138,42 @@ async def measure(server: Server, options: argparse.Namespace) -> dict[str, floa
     return rates
 
 
+def run(options: argparse.Namespace, commit: str | None) -> dict[str, float]:
+    print(commit or "this checkout", flush=True)
+    database = ["--database", options.database] if options.database else []
+    with tempfile.TemporaryDirectory(dir=options.dir) as directory:
+        program = commit and [*python_of(commit, Path(directory, "source")), BIN / "moorage"]
+        with Server(directory, *database, program=program) as server:
+            rates = uvloop.run(measure(server, options))
+            check_durable(server, options.requests * len(WORKLOADS))
+    return rates
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, default=5000)
     parser.add_argument("--requests", type=int, help="for each workload; default: one a host")
     parser.add_argument("--clients", type=int, default=64)
-    parser.add_argument("--database", help="a PostgreSQL URL; default: SQLite")
+    parser.add_argument("--rounds", type=int, default=1)
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--against", metavar="COMMIT", help="take turns with its reconciler")
+    either.add_argument("--database", help="an empty PostgreSQL database; default: SQLite")
     parser.add_argument("--dir", default="/var/tmp", help="for the state; it should be a real disk")
     options = parser.parse_args()
+    if options.rounds < 1 or (options.database and options.rounds > 1):
+        parser.error("--rounds must be positive, and 1 with --database")
     options.requests = options.requests or options.hosts
     print(f"{options.hosts} hosts; the target is {LEAST_RATE}/s and the aim {AIM}/s")
-    database = ["--database", options.database] if options.database else []
-    with (
-        tempfile.TemporaryDirectory(dir=options.dir) as directory,
-        Server(directory, *database) as server,
-    ):
-        rates = uvloop.run(measure(server, options))
-        check_durable(server, options.requests * len(WORKLOADS))
+    ours, theirs = [], []
+    for _ in range(options.rounds):
+        ours.append(run(options, None))
+        theirs += [run(options, options.against)] if options.against else []
     print("every decision survived a SIGKILL")
-    if min(rates.values()) < LEAST_RATE:
+    for name in WORKLOADS if theirs else ():
+        ratios = [new[name] / old[name] for new, old in zip(ours, theirs, strict=True)]
+        spread = f"rounds {min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{name:<12}{statistics.median(ratios):7.2f} times {options.against}  ({spread})")
+    if min(rate for each in ours for rate in each.values()) < LEAST_RATE:
         sys.exit(f"below {LEAST_RATE} decisions/s")
 
 
