@@ -19,7 +19,7 @@ from moorage_reconciler.ledger.bulk import slices
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.held_room import collect_room
 from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.model.consumer import CONSUMERS
+from moorage_reconciler.model.consumer import CONSUMERS, Consumer
 from moorage_reconciler.model.errors import Conflict, Invalid
 from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.model.fleet import FleetView, Steps
@@ -255,10 +255,21 @@ class Tracker:
                 self._look_at(each.id for each in self._fleet.all(INSTANCES) if each.host == id)
         # A claim with neither an instance nor a domain calls for nothing.
         known, listed = self._fleet.records(INSTANCES), self.reports.hosts_listing
-        self._look_at(id for id in changes.get(CONSUMERS, ()) if id in known or listed(id))
+        self._look_at(
+            id
+            for id, claim in changes.get(CONSUMERS, {}).items()
+            if listed(id) or (id in known and not _came_with(known[id], claim))
+        )
         if doubts := changes.get(DOUBTS):
             self._look_at(key.partition("/")[0] for key in doubts)
             self._look_at_those_waiting()
+
+
+def _came_with(instance: Instance, claim: Consumer | None) -> bool:
+    """Placed in the write that recorded it, a launch has nothing to do until its host speaks."""
+    if claim is None or instance.status != "BUILD" or instance.host is None:
+        return False
+    return claim.generation == 1 and claim.changed_at == instance.created_at
 
 
 def _next_step(evidence: GuestEvidence, now: float) -> Actions:

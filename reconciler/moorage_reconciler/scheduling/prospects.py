@@ -17,7 +17,7 @@ from moorage_reconciler.scheduling.fitting import Locality
 from moorage_reconciler.scheduling.placer import Assignment, Placer
 from moorage_reconciler.scheduling.reasons import Refusal
 from moorage_reconciler.scheduling.shape import Amounts, Shape
-from moorage_reconciler.scheduling.weighers import Load
+from moorage_reconciler.scheduling.weighers import ACCELERATORS, Load
 from moorage_reconciler.search.rules import room
 
 _MOST_ANSWERS_KEPT = 32
@@ -63,6 +63,7 @@ class _Skipped(NamedTuple):
 class Prospects:
     def __init__(self, shape: Shape, best_first: Sequence[RankedHost]) -> None:
         self.placer, self._shape = Placer(shape), shape
+        self._needs_gpus = bool(shape.extra_totals.keys() & _NEVER_LENT & ACCELERATORS)
         self._lanes: dict[Locality, list[RankedHost]] = {
             Locality.LOCAL: list(best_first),
             Locality.FAR_DEVICES: [],
@@ -128,6 +129,8 @@ class Prospects:
     def _at_best(self, ranked: RankedHost, lane: Locality) -> Locality:
         if ranked not in self._reached:
             self._reached[ranked] = lane
+            if self._needs_gpus and not ranked.load.has_gpus:
+                return Locality.NOWHERE
             return at_best(ranked.host, ranked.tree, self._shape)
         return lane
 

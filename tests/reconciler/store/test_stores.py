@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import itertools
 import random
 import sqlite3
 import threading
@@ -74,9 +75,9 @@ def test_folding_recent_changes_alters_nothing(tmp_path, monkeypatch, seed):
         truth.update(changed)
         logged.append(entry)
 
-    luck = iter(range(10**6))
+    go_on, luck = folding.Folding.go_on, itertools.count()
 
-    def fail_at_times(*arguments, go_on=folding.Folding.go_on):
+    def fail_at_times(*arguments):
         go_on(*arguments)
         if next(luck) % 7 == 6:
             raise StoreError("the disk is full")
