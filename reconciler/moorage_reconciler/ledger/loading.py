@@ -22,7 +22,7 @@ from moorage_reconciler.model.instance import INSTANCES, REPEATED_IN_INSTANCES, 
 from moorage_reconciler.model.provider import PROVIDERS, Provider
 from moorage_reconciler.model.shared_tree import shared_tree
 from moorage_reconciler.model.table import Changes, Table
-from moorage_reconciler.store.base import Source
+from moorage_reconciler.store.base import RecordReader
 
 R = TypeVar("R")
 
@@ -37,7 +37,9 @@ class _StoredHost(Host, frozen=True):
     tree: msgspec.Raw  # type: ignore[assignment]
 
 
-def load(store: Source, tables: Iterable[Table[Any]], known: Changes | None = None) -> Changes:
+def load(
+    store: RecordReader, tables: Iterable[Table[Any]], known: Changes | None = None
+) -> Changes:
     """Everything in the store, added to `known`, with usage summed from the allocations."""
     # Nothing else holds these records yet, so they are finished in place.
     loaded = known or {}
@@ -57,11 +59,11 @@ def load(store: Source, tables: Iterable[Table[Any]], known: Changes | None = No
     return loaded
 
 
-def _records(store: Source, table: Table[R]) -> Iterator[R]:
+def _records(store: RecordReader, table: Table[R]) -> Iterator[R]:
     return map(table.from_store, _stored(store, table.name, table.record))
 
 
-def _chunks(store: Source, table: Table[R], repeated: Iterable[str]) -> Iterator[list[R]]:
+def _chunks(store: RecordReader, table: Table[R], repeated: Iterable[str]) -> Iterator[list[R]]:
     """For a table with millions of records. Their repeated values are shared by loops in C."""
     bodies, known = iter(store.load(table.name)), dict[object, object]()
     with _reading(table.name):
@@ -76,7 +78,7 @@ def _set_all(records: Iterable[Any], name: str, values: Iterable[object]) -> Non
     deque(map(force_setattr, records, repeat(name), values), maxlen=0)
 
 
-def _stored(store: Source, name: str, kind: type[R]) -> Iterator[R]:
+def _stored(store: RecordReader, name: str, kind: type[R]) -> Iterator[R]:
     with _reading(name):
         yield from decode(kind, store.load(name))
 
@@ -91,7 +93,7 @@ def _reading(name: str) -> Iterator[None]:
         ) from error
 
 
-def _providers(store: Source, known: Iterable[Provider]) -> dict[str, Provider]:
+def _providers(store: RecordReader, known: Iterable[Provider]) -> dict[str, Provider]:
     by_age = sorted(chain(known, _records(store, PROVIDERS)), key=attrgetter("created_at", "name"))
     providers = {each.uuid: each for each in by_age}
     for stamp in _stored(store, STAMP, Stamp):
@@ -101,7 +103,7 @@ def _providers(store: Source, known: Iterable[Provider]) -> dict[str, Provider]:
     return providers
 
 
-def _consumers(store: Source) -> Iterator[tuple[str, Consumer]]:
+def _consumers(store: RecordReader) -> Iterator[tuple[str, Consumer]]:
     """Like guests on one host share their rows."""
     known: dict[Rows, Rows] = {}
     for chunk in _chunks(store, CONSUMERS, REPEATED_IN_CONSUMERS):
@@ -129,7 +131,7 @@ def _sum_usage(consumers: Iterable[Consumer], providers: dict[str, Provider]) ->
         ) from None
 
 
-def _hosts(store: Source) -> Iterator[Host]:
+def _hosts(store: RecordReader) -> Iterator[Host]:
     """A tree is slow to check, so like hosts have theirs read once."""
     trees: dict[bytes, HostTree] = {}
     for stored in _stored(store, HOSTS.name, _StoredHost):
@@ -141,7 +143,7 @@ def _hosts(store: Source) -> Iterator[Host]:
         yield share_all_but_the_tree(host)
 
 
-def _instances(store: Source, consumers: dict[str, Consumer]) -> Iterator[list[Instance]]:
+def _instances(store: RecordReader, consumers: dict[str, Consumer]) -> Iterator[list[Instance]]:
     requests: dict[bytes, object] = {}
     for chunk in _chunks(store, INSTANCES, REPEATED_IN_INSTANCES):
         _set_all(chunk, "id", _held_by_claims(map(attrgetter("id"), chunk), consumers))
@@ -154,7 +156,7 @@ def _instances(store: Source, consumers: dict[str, Consumer]) -> Iterator[list[I
         yield chunk
 
 
-def _last_lists(store: Source, consumers: dict[str, Consumer]) -> Iterator[LastList]:
+def _last_lists(store: RecordReader, consumers: dict[str, Consumer]) -> Iterator[LastList]:
     for each in _records(store, LAST_LISTS):
         force_setattr(each, "root", sys.intern(each.root))
         force_setattr(each, "persistent", tuple(_held_by_claims(each.persistent, consumers)))

@@ -37,11 +37,11 @@ class Batch:
         return bool(self.records or self.appended or self.trimmed)
 
 
-class Source(Protocol):
+class RecordReader(Protocol):
     def load(self, table: str) -> Iterator[str]: ...
 
 
-class Store(Source, Protocol):
+class Store(RecordReader, Protocol):
     """Every call but `leads` blocks. Only that and `read_log` may run beside another."""
 
     largest_record: int
@@ -83,7 +83,7 @@ class Commits(NamedTuple):
     """Whether the log ended there."""
 
 
-class StoredState(Source, Protocol):
+class StoredState(RecordReader, Protocol):
     @property
     def position(self) -> Position: ...
 
