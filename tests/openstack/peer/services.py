@@ -145,7 +145,7 @@ class Services:
         self._check("cinder-manage", "--config-file", conf, "db", "sync")
         target = unpacked("usr/sbin/tgtd")
         env = unpacked_environment() | {"TGT_IPC_SOCKET": str(self.directory / "tgtd")}
-        env["PATH"] += f":{target.parent}"
+        env["PATH"] = f"{target.parent}:{env['PATH']}"
         if "tgtd" not in self._processes:
             self._spawn("tgtd", [target, "-f", "--iscsi", f"portal=127.0.0.1:{port}"], env)
         command = ["python", HERE / "cinder_process.py", httpx.URL(self.cinder_url).port, conf]
