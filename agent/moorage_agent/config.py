@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from msgspec import Meta, field
+from msgspec.structs import force_setattr
 
 from moorage_agent.cpusets import format_cpuset, parse_cpuset
 from moorage_agent.names import check_class, check_traits
@@ -28,6 +29,7 @@ _COUNTED_PER_DEVICE = re.compile(r"SRIOV_NET_VF|PGPU|VGPU|PCI_DEVICE|NET_BW_.*")
 
 # Placement's names hold 200 characters, and a device's provider adds up to 21 to the host's.
 _LONGEST_HOST_NAME = 179
+_PROTOCOLS = {"rbd": "rbd", "ceph": "rbd", "iscsi": "iscsi"}
 
 
 def is_counted_per_node(resource_class: str) -> bool:
@@ -194,20 +196,23 @@ class AgentLaunchConfig(Section, frozen=True):
         if self.directory and not self.directory.startswith("/"):
             raise ValueError(f"directory: expected an absolute path, got {self.directory!r}")
         _check_duration("download_timeout", self.download_timeout, "100ms", "1d")
+        force_setattr(self, "shares", {k: path.strip() for k, path in self.shares.items()})
+        force_setattr(self, "storage_ip", self.storage_ip and self.storage_ip.strip())
         for share, path in self.shares.items():
             if not path.startswith("/"):
                 raise ValueError(f"shares: expected an absolute path for {share!r}, got {path!r}")
         if self.storage_ip:
             _parsed("storage_ip", ipaddress.ip_address, self.storage_ip)
         for name in self.volume_protocols:
-            if loose(name) not in ("rbd", "iscsi"):
+            if loose(name) not in _PROTOCOLS:
                 raise ValueError(
                     f"volume_protocols: expected rbd or iscsi, got {name!r}; NFS takes `shares`"
                 )
 
     @property
     def protocols(self) -> list[str]:
-        return [*map(loose, self.volume_protocols), *(["share"] if self.shares else [])]
+        named = (_PROTOCOLS[loose(each)] for each in self.volume_protocols)
+        return [*dict.fromkeys(named), *(["share"] if self.shares else [])]
 
 
 class MigrationConfig(Section, frozen=True):

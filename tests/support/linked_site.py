@@ -3,8 +3,12 @@
 import asyncio
 import time
 
+import pytest
+
+from moorage_common.errors import ApiError
 from moorage_reconciler.model.link import LINKS
 from tests.support.evacuating import EvacuatingSite
+from tests.support.ledgers import uuid_of
 
 SMALLER = {"cpus": 4}
 """For other hosts, so that h1 is tried first."""
@@ -57,6 +61,15 @@ class LinkedSite(EvacuatingSite):
     async def moved(self, id, **how):
         (await self.migrate(id, **how)).raise_for_status()
         return await self.work_until(id, lambda view: "action" not in view)
+
+    async def replace_host(self, name):
+        """Its agent has lost its state, and comes back with another ID. Its guests run on."""
+        host = self.hosts[name]
+        host.host_id = uuid_of(f"the next {name}")
+        with pytest.raises(ApiError):
+            await host.sync(self.http)
+        (await self.http.post(f"/v1/hosts/{name}/replace", json={})).raise_for_status()
+        await self.tracker.caught_up()
 
     async def deleted(self, id):
         await self.delete(id)

@@ -251,6 +251,25 @@ class Cases:
         assert neutron.where(view["ports"][0]["id"]) == ("h2", ["h2"])
         await site.deleted(view["id"])
 
+    async def test_a_host_that_is_replaced_keeps_its_bindings(self, site, neutron):
+        view = await site.launched(networks=[neutron.network()["id"]])
+        await site.replace_host("h1")
+        await site.work_until(view["id"], lambda view: view["host"] == "h1")
+        assert neutron.where(view["ports"][0]["id"]) == ("h1", ["h1"])
+        await site.deleted(view["id"])
+
+    async def test_a_guest_can_move_to_the_heir_of_its_hosts_old_name(self, site, neutron):
+        view = await site.launched(networks=[neutron.network()["id"]])
+        renamed = site.hosts["h9"] = site.hosts.pop("h1")
+        renamed.name = "h9"
+        await renamed.sync(site.http)
+        await site.add_others()
+        site.hosts["h2"].name = "h1"
+        await site.hosts["h2"].sync(site.http)
+        assert (await site.moved(view["id"]))["host"] == "h1"
+        assert neutron.where(view["ports"][0]["id"]) == ("h1", ["h1"])
+        await site.deleted(view["id"])
+
     async def test_a_port_that_has_been_given_to_another_is_left_alone(self, site, neutron):
         view = await site.launched(networks=[neutron.network()["id"]] * 2)
         taken, removed = (each["id"] for each in view["ports"])

@@ -349,6 +349,29 @@ class CinderCases:
         await site.work_until(id, lambda view: view["host"] == "h2" and "action" not in view)
         assert where(storage, volume) == ("in-use", ["h2"], 1)
 
+    async def test_a_host_that_is_replaced_keeps_its_attachments(self, storage, site):
+        volume = storage.add_volume("root", "iscsi", "web", CONTENT)
+        id = (await site.launched(volumes=[volume]))["id"]
+        before = [each["id"] for each in storage.attachments_of(volume)]
+        await site.replace_host("h1")
+        await site.work_until(id, lambda view: view["host"] == "h1")
+        assert [each["id"] for each in storage.attachments_of(volume)] == before
+        await site.deleted(id)
+        assert_free(storage, volume)
+
+    async def test_a_guest_that_virsh_moved_keeps_the_login_that_it_has(self, storage, site):
+        volume = storage.add_volume("root", "iscsi", "web", CONTENT)
+        id = (await site.launched(volumes=[volume]))["id"]
+        (first,) = (each["id"] for each in storage.attachments_of(volume))
+        await site.add_others()
+        site.hosts["h2"].start(site.hosts["h1"].domains.pop(id))
+        await site.heal()
+        await site.work_until(id, lambda view: view["host"] == "h2")
+        assert first in [each["id"] for each in storage.attachments_of(volume)]
+        for host in ("h1", "h2"):
+            assert (await site.moved(id))["host"] == host
+            assert where(storage, volume) == ("in-use", [host], 1)
+
     async def test_heal_reports_the_attachments_that_a_restore_forgot(self, storage, site):
         own, *forgotten = (storage.add_volume("it", "nfs", "web", CONTENT) for _ in range(5))
         storage.reserve_volume(storage.add_volume("novas", "nfs", "web"), str(uuid4()))

@@ -32,6 +32,13 @@ def presented_token(headers: Headers) -> str:
     return token.removeprefix(codecs.BOM_UTF8).decode("latin-1")  # As `$(cat FILE)` passes it on.
 
 
+def with_storage_token(headers: Headers) -> Headers:
+    """keystonemiddleware also takes a token under Swift's name for it."""
+    if b"x-auth-token" not in headers and b"x-storage-token" in headers:
+        return {**headers, b"x-auth-token": headers[b"x-storage-token"]}
+    return headers
+
+
 class NoAuth:
     """Believes the headers, as Placement's noauth2 does. A real token still means what it says."""
 

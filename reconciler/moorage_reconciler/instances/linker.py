@@ -75,8 +75,8 @@ class Linker:
         fleet = self._ledger.fleet
         if (link := fleet.get(LINKS, key)) is None or link.step is None:
             return True
-        evidence = self._tracker.evidence(fleet, link.instance)
-        if links.must_wait(link, fleet.get(INSTANCES, link.instance), evidence):
+        evidence, now = self._tracker.evidence(fleet, link.instance), self._ledger.clock()
+        if links.must_wait(link, fleet.get(INSTANCES, link.instance), evidence, now):
             return False
         try:
             outcome = await self._make(link)
@@ -107,7 +107,7 @@ class Linker:
             await self.look_for_lost_events()
 
     async def look_for_lost_events(self) -> None:
-        """A port has to be seen plugged twice, since its event may be on its way."""
+        """Without an event, a port has to be seen plugged twice: one may be on its way."""
         fleet, seen = self._ledger.fleet, set()
         for instance in fleet.find(INSTANCES_BY_STATUS, "BUILD"):
             attempt = owner_of(attempts_of(fleet, instance.id))
@@ -118,8 +118,9 @@ class Linker:
                     at = links.awaits_plug(link, instance)
                     if at and await self._service(link).is_plugged(link, at):
                         seen.add((link.key, at.host))
-                        if (link.key, at.host) in self._seen_plugged:
-                            await self._for_port(instance.id, link.handle, links.found_plugged)
+                        if link.announced or (link.key, at.host) in self._seen_plugged:
+                            found = functools.partial(links.found_plugged, at.host)
+                            await self._for_port(instance.id, link.handle, found)
         self._seen_plugged = seen
 
     async def _follow(self, key: str) -> None:

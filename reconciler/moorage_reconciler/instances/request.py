@@ -29,6 +29,7 @@ from moorage_reconciler.model.table import Index
 from moorage_reconciler.scheduling.shape import KnownShapes, boot_image
 
 R = TypeVar("R")
+_Asked = list[tuple[str, asyncio.Task[R | Invalid]]]
 
 LOOK_UP_SECONDS = 20.0
 """Less than a client waits."""
@@ -49,32 +50,14 @@ async def look_up(sources: Sources, asker: Asker, wanted: NewInstance) -> Found:
     """Raises Unavailable if a source cannot say."""
     if not (wanted.image or wanted.networks or wanted.ports or wanted.volumes):
         return Found(None, (), (), ())
-    problems: list[FieldProblem] = []
-
-    async def find(source: Callable[[Asker, str], Awaitable[R]], ref: str, field: str) -> R | None:
-        try:
-            return await source(asker, ref)
-        except Invalid as error:
-            problems.append(FieldProblem(field, str(error)))
-            return None
-
-    async def find_all(
-        source: Callable[[Asker, str], Awaitable[R]], field: str, identity: Callable[[R], str]
-    ) -> tuple[R, ...]:
-        found: list[R] = []
-        for position, ref in enumerate(getattr(wanted, field)):
-            if (each := await find(source, ref, place := f"{field}[{position}]")) is None:
-                continue
-            if identity(each) and identity(each) in map(identity, found):
-                problems.append(FieldProblem(place, f"{field[:-1]} {ref!r} is listed twice"))
-            found.append(each)
-        return tuple(found)
-
-    async with _in_time():
-        image = await find(sources.images.find, wanted.image, "image") if wanted.image else None
-        networks = await find_all(sources.networks.find, "networks", lambda _: "")
-        networks += await find_all(sources.networks.find_port, "ports", lambda each: each.port)
-        volumes = await find_all(sources.volumes.find, "volumes", lambda each: each.key)
+    async with _in_time(), _Search(asker) as search:
+        images = search.begin(sources.images.find, *filter(None, [wanted.image]))
+        named = search.begin(sources.networks.find, *wanted.networks)
+        ports = search.begin(sources.networks.find_port, *wanted.ports)
+        disks = search.begin(sources.volumes.find, *wanted.volumes)
+    image, problems = next(iter(search.found("image", images)), None), search.problems
+    networks = search.found("networks", named) + search.found("ports", ports, lambda e: e.port)
+    volumes = search.found("volumes", disks, lambda each: each.key)
     if len(wanted.networks + wanted.ports) > MOST_NETWORKS:
         message = f"an instance has at most {MOST_NETWORKS} networks and ports"
         problems.append(FieldProblem("ports", message))
@@ -88,6 +71,50 @@ async def look_up(sources: Sources, asker: Asker, wanted: NewInstance) -> Found:
         message = "an external launcher binds its ports and attaches its volumes itself"
         problems.append(FieldProblem("launcher", message))
     return Found(image, networks, volumes, tuple(problems))
+
+
+class _Search:
+    """All at once: one after another, the largest request would be too slow for a busy cloud."""
+
+    def __init__(self, asker: Asker) -> None:
+        self._asker = asker
+        self._tasks: list[asyncio.Task[object]] = []
+        self.problems: list[FieldProblem] = []
+
+    async def __aenter__(self) -> "_Search":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await asyncio.gather(*self._tasks)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+
+    def begin(self, source: Callable[[Asker, str], Awaitable[R]], *refs: str) -> _Asked[R]:
+        async def find(ref: str) -> R | Invalid:
+            try:
+                return await source(self._asker, ref)
+            except Invalid as error:
+                return error
+
+        asked = [(ref, asyncio.create_task(find(ref))) for ref in refs]
+        self._tasks += [task for _, task in asked]
+        return asked
+
+    def found(
+        self, field: str, asked: _Asked[R], identity: Callable[[R], str] = lambda _: ""
+    ) -> tuple[R, ...]:
+        found: list[R] = []
+        for position, (ref, task) in enumerate(asked):
+            place = field if field == "image" else f"{field}[{position}]"
+            if isinstance(each := task.result(), Invalid):
+                self.problems.append(FieldProblem(place, str(each)))
+                continue
+            if identity(each) and identity(each) in map(identity, found):
+                self.problems.append(FieldProblem(place, f"{field[:-1]} {ref!r} is listed twice"))
+            found.append(each)
+        return tuple(found)
 
 
 async def find_volume(sources: Sources, asker: Asker, ref: str) -> Volume | Invalid:
@@ -131,7 +158,7 @@ def resolve(
         if len(problems) == 1:  # It may be another project's, and those answer 404.
             raise NotFound(problems[0].message, fields=problems)
     if problems or flavor is None:
-        raise Invalid("; ".join(each.message for each in problems), fields=problems)
+        raise Invalid("; ".join(dict.fromkeys(each.message for each in problems)), fields=problems)
     for volume in found.volumes:
         check_free(fleet, volume)
     for port in (each.port for each in found.networks if each.port):

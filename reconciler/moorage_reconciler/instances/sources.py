@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from moorage_common.typed import name_meant
-from moorage_reconciler.access.auth import Headers, presented_token
+from moorage_reconciler.access.auth import Headers, presented_token, with_storage_token
 from moorage_reconciler.instances.catalogue import find_entry
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.catalogue import IMAGES, NETWORKS, VOLUMES, Image, Network, Volume
@@ -23,7 +23,9 @@ class Asker(NamedTuple):
 
 def keystone_token(caller: Caller, headers: Headers) -> str | None:
     """Moorage's own tokens are never shown to another service."""
-    return None if caller.credentials is None else presented_token(headers).strip()
+    if caller.credentials is None:
+        return None
+    return presented_token(with_storage_token(headers)).strip()
 
 
 class Content(Protocol):

@@ -14,7 +14,7 @@ from moorage_common.wire.instances import (
     TaskState,
 )
 from moorage_common.wire.moves import MoveView
-from moorage_reconciler.instances.lifecycle import evacuation, links
+from moorage_reconciler.instances.lifecycle import evacuation, links, volumes
 from moorage_reconciler.instances.lifecycle.actions import owner_of
 from moorage_reconciler.instances.lifecycle.deletion import why_deletion_waits
 from moorage_reconciler.instances.lifecycle.launch import other_copies
@@ -36,7 +36,7 @@ from moorage_reconciler.model.instance import (
 from moorage_reconciler.model.link import LINKS_BY_INSTANCE, OutsideLink
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.token import Caller
-from moorage_reconciler.model.wishes import HandMoveWish, MoveWish
+from moorage_reconciler.model.wishes import HandMoveWish, MoveWish, VolumeWish
 from moorage_reconciler.scheduling.words import some_of
 
 _SHOWN_STAGES = {"receiving": "preparing", "watching": "confirming", "keeping": "confirming"}
@@ -94,7 +94,9 @@ class Viewer:
         for link in sorted((e for e in own if e.network and e.handle), key=lambda e: int(e.name)):
             addresses = link.addresses_on(instance.host)
             ports.append(PortView(link.handle, view.networks[int(link.name)], link.mac, addresses))
-        note = view.note
+        wish = instance.wish
+        is_let_go = isinstance(wish, VolumeWish) and volumes.is_let_go(instance, wish)
+        note = None if is_let_go else view.note  # Its host has nothing left to do.
         if held_up := links.holdup(self._tracker.evidence(self._fleet, instance.id)):
             detail = f" ({held_up.detail})" if self._is_admin and held_up.detail else ""
             note = f"It waits for {held_up.reason}{detail}. {note or ''}".strip()

@@ -71,6 +71,8 @@ class Volume(Record, frozen=True):
     """Its ID in another service. Then `pool` is its protocol."""
     image: Image | None = None
     """What such a volume asks of a guest that boots from it. None if it is not bootable."""
+    project_id: str = ""
+    """What that service calls the instance's project."""
 
     @property
     def key(self) -> str:

@@ -27,6 +27,8 @@ class LinkOnHost(Record, frozen=True):
     """What its agent must have declared."""
     outdated: bool = False
     """The service has yet to hear of the providers or the function."""
+    used_on: str | None = None
+    """A host to which the guest went with no order, and where it still logs in as this one."""
 
     @property
     def is_usable(self) -> bool:
@@ -63,6 +65,8 @@ class OutsideLink(Record, frozen=True):
     connections: tuple[LinkOnHost, ...] = ()
     active_on: str | None = None
     """The host on which the service knows the guest to be."""
+    announced: bool = False
+    """It is said to be plugged. In a retry, that may have been said of an earlier host."""
     step: LinkStep | None = None
     """What the service is asked next, and may have been asked already."""
     failure: StepFailure | None = None

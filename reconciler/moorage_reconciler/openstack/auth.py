@@ -23,6 +23,7 @@ from moorage_reconciler.access.auth import (
     Headers,
     RequestLine,
     presented_token,
+    with_storage_token,
 )
 from moorage_reconciler.model.errors import Unauthenticated, Unavailable
 from moorage_reconciler.model.token import Caller
@@ -111,8 +112,7 @@ class KeystoneAuth:
 
     async def authenticate(self, headers: Headers, request: RequestLine = NO_REQUEST) -> Caller:
         try:
-            if b"x-auth-token" not in headers and b"x-storage-token" in headers:
-                headers = {**headers, b"x-auth-token": headers[b"x-storage-token"]}
+            headers = with_storage_token(headers)
             token = presented_token(headers)
             if token.startswith(SECRET_PREFIX):
                 return await self._issued.authenticate(headers, request)

@@ -1,13 +1,15 @@
 """The `[openstack]` and `[sources]` tables of the reconciler's configuration."""
 
-from typing import Literal
+from msgspec.structs import force_setattr
 
 from moorage_common.config import Section
 from moorage_common.durations import Duration, parse_duration
+from moorage_common.typed import loose
 from moorage_common.wire.base import Name
 
 _SHORTEST_INTERVAL_SECONDS = 1.0
 _LONGEST_INTERVAL_SECONDS = 365 * 86400.0
+_SERVICES = {"images": "glance", "networks": "neutron", "volumes": "cinder"}
 
 
 class OpenStackConfig(Section, frozen=True):
@@ -28,11 +30,16 @@ class OpenStackConfig(Section, frozen=True):
 class SourcesConfig(Section, frozen=True):
     cloud: Name | None = None
     """Its account makes the outside steps, and checks the requests of Moorage's own tokens."""
-    images: Literal["catalogue", "glance"] = "catalogue"
-    networks: Literal["catalogue", "neutron"] = "catalogue"
-    volumes: Literal["catalogue", "cinder"] = "catalogue"
+    images: Name = "catalogue"
+    networks: Name = "catalogue"
+    volumes: Name = "catalogue"
 
     def __post_init__(self) -> None:
+        for key, service in _SERVICES.items():
+            given = getattr(self, key)
+            if loose(given) not in (service, "catalogue", "catalog"):
+                raise ValueError(f"{key}: expected catalogue or {service}, got {given!r}")
+            force_setattr(self, key, service if loose(given) == service else "catalogue")
         if self.in_use and not self.cloud:
             raise ValueError("cloud: expected the name of the cloud that has these services")
         if self.cloud and not self.in_use:

@@ -1,13 +1,17 @@
 """Outside steps: their order, and that nothing is left whichever of them is cut short."""
 
+import asyncio
 import itertools
 
 import pytest
 
-from moorage_common.wire.builds import AttachTask, Failure, ReceiveTask
+from moorage_common.wire.builds import AttachTask, Failure, ReceiveTask, TakeOverTask
+from moorage_common.wire.instances import NewInstance
 from moorage_reconciler.instances import linker
-from moorage_reconciler.instances.sources import StepFailed
+from moorage_reconciler.instances.request import look_up
+from moorage_reconciler.instances.sources import Asker, StepFailed
 from moorage_reconciler.model.catalogue import Need
+from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.model.host import HOSTS
 from tests.support.building import advance
 from tests.support.launching import INSTANCES, TENANT
@@ -281,3 +285,104 @@ async def test_a_service_that_cannot_be_listed_is_not_taken_for_empty(site, outs
     refuse(outside, "held")
     report = await site.heal()
     assert (report["standing"], report["findings"][0]["kind"]) == ("incomplete", "unlisted_service")
+
+
+async def test_an_event_that_may_be_from_an_earlier_host_has_to_be_confirmed(site, outside):
+    outside.waits_for_plug = True
+    await site.add_others(**SMALLER)
+    site.hosts["h1"].failure = BROKEN
+    id = (await site.ask(networks=["outside-lan"])).json()["id"]
+    (nic,) = (await site.first_order("h1")).guest.networks
+    await site.build("h1")
+    await site.first_order("h2")
+    await advance(site, "h2", 2)
+    links = site.worker("look_for_lost_events")
+    assert await links.hear(id, nic.port, "network-vif-plugged", "completed")
+    for is_plugged, expected in ((False, ()), (True, (nic.port,))):
+        outside.plugged = {nic.port} if is_plugged else set()
+        await links.look_for_lost_events()
+        assert (await site.first_order("h2")).plugged == expected
+    assert (await site.events(id))[-1]["result"] == "success"
+
+
+async def test_a_restored_step_does_not_disconnect_a_host_that_has_not_been_heard(site, outside):
+    id, backup = (await site.launched(volumes=[]))["id"], {}
+    await site.add_others()
+
+    async def before(name, link, host):
+        if (name, host) == ("disconnect", "h1"):
+            backup.update(site.store.records)
+
+    outside.before = before
+    for host in ("h2", "h1"):
+        assert (await site.moved(id))["host"] == host
+    await site.restart(backup)
+    await site.worker("look_for_lost_events").step(site.links[0].key)
+    assert outside.where() == [(["h1"], "h1")]
+    await site.wait(50)
+    await site.worker("look_for_lost_events").step(site.links[0].key)
+    assert "h1" in outside.where()[0][0]
+
+
+async def test_a_delete_waits_for_a_host_that_is_taking_the_guest_over(site, outside):
+    id = (await site.launched(volumes=[]))["id"]
+    await site.add_others()
+    await site.kill("h1")
+    (await site.evacuate(fenced=True)).raise_for_status()
+    await site.worker("restart_due").restart_due()
+    heir = site.hosts["h2"]
+    await heir.exchange(site.http, heir.obey(await site.first_order("h2")))
+    assert isinstance((await site.first_order("h2")).task, TakeOverTask)
+    (await site.http.post("/v1/hosts/h1/retire", json={"apply": True})).raise_for_status()
+    await site.delete(id)
+    await site.tracker.caught_up()
+    assert outside.kept and not any(each.is_ending for each in site.links)
+    await site.deleted(id)
+
+
+async def test_an_attach_does_not_wait_for_ever_for_a_service_that_is_away(site, outside):
+    id = (await site.launched(networks=[], volumes=[]))["id"]
+    refuse(outside, "connect", "h1")
+    await site.http.post(f"{INSTANCES}/{id}/attach", json={"volume": "outside-a"})
+    await site.until(id, lambda view: "outside-a: no" in (view.get("note") or ""))
+    await site.wait(1850)
+    assert idle(await site.show(id))
+    view = await site.work_until(id, idle)
+    assert (view["lastAction"]["message"], outside.kept) == ("volume outside-a: no", {})
+
+
+@pytest.mark.parametrize("is_away", [False, True])
+async def test_a_detach_ends_when_the_volume_is_free_or_its_service_fails(site, outside, is_away):
+    id, asked, answer = (await site.launched(networks=[]))["id"], asyncio.Event(), asyncio.Event()
+
+    async def before(*_):
+        asked.set()
+        await answer.wait()
+        if is_away:
+            raise StepFailed("no answer")
+
+    outside.before = before
+    await site.http.post(f"{INSTANCES}/{id}/detach", json={"volume": "outside-data"})
+    await site.build()
+    await asked.wait()
+    assert not idle(await site.show(id))
+    answer.set()
+    view = await site.until(id, idle)
+    assert (view["lastAction"]["result"], view["volumes"], bool(outside.kept)) == (
+        *("warning" if is_away else "success", [], is_away),
+    )
+
+
+async def test_all_that_a_request_names_is_looked_up_at_once(site, outside):
+    sources, meeting = outside.sources(site.parts.ledger), asyncio.Barrier(3)
+
+    async def find(asker, ref):
+        await meeting.wait()
+        raise Invalid(ref)
+
+    sources.networks.find = sources.volumes.find = find
+    wanted = NewInstance("vm", "small", networks=("a", "b"), volumes=("c",))
+    found = await look_up(sources, Asker("web"), wanted)
+    assert [(each.field, each.message) for each in found.problems] == [
+        *(("networks[0]", "a"), ("networks[1]", "b"), ("volumes[0]", "c"))
+    ]

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from moorage_common.durations import parse_duration
 from moorage_common.wire.builds import Failure, ReceiveTask, StandByTask, Step, TaskProgress
 from moorage_reconciler.instances.lifecycle.actions import (
     Actions,
@@ -24,7 +25,7 @@ from moorage_reconciler.instances.lifecycle.evidence import GuestEvidence
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.instance import Attempt, Instance
 from moorage_reconciler.model.link import LinkOnHost, LinkStep, OutsideLink, StepFailure
-from moorage_reconciler.model.wishes import MoveWish
+from moorage_reconciler.model.wishes import MoveWish, VolumeWish
 from moorage_reconciler.scheduling.shape import need_suffixes
 
 _RESERVE, _RELEASE = LinkStep("reserve"), LinkStep("release")
@@ -39,7 +40,7 @@ def follow(
     if not (stored or instance.has_links):
         return []
     if instance.deleting:
-        if why_deletion_waits(instance, attempts, evidence, now):
+        if not instance.delete_ordered or why_deletion_waits(instance, attempts, evidence, now):
             return []
         return [SaveLink(_with_step(each, _RELEASE)) for each in stored if each.step != _RELEASE]
     old, wanted = {each.name: each for each in stored}, {e.name: e for e in _wanted(instance)}
@@ -93,8 +94,28 @@ def holdup(evidence: GuestEvidence) -> Failure | None:
     return next((_told(each, each.failure) for each in evidence.links if each.failure), None)
 
 
-def must_wait(link: OutsideLink, instance: Instance | None, evidence: GuestEvidence) -> bool:
+def why_not_attached(wish: VolumeWish, evidence: GuestEvidence, now: float) -> Failure | None:
+    """Its service refuses, or has been away for too long. Either way its host was not told."""
+    if (link := link_of(wish, evidence)) is None or link.failure is None:
+        return None
+    since, at = max(wish.asked_at, evidence.restart.at), link.on(wish.host)
+    if now - since > parse_duration(evidence.config.build_timeout) and not (at and at.is_usable):
+        return _told(link, link.failure)
+    return refusal(evidence, wish.host, link.name)
+
+
+def link_of(wish: VolumeWish, evidence: GuestEvidence) -> OutsideLink | None:
+    return next((each for each in evidence.links if each.name == wish.volume.id), None)
+
+
+def must_wait(
+    link: OutsideLink, instance: Instance | None, evidence: GuestEvidence, now: float
+) -> bool:
     """A step from a restored database could take a port from a guest that runs elsewhere."""
+    left = link.step.host if link.step and link.step.name == "disconnect" else None
+    is_unheard = left and evidence.host(left) and not evidence.reports.has_listed(left)
+    if is_unheard and evidence.awaits_agents(now):
+        return True
     return link.step != _RELEASE and instance is not None and any(evidence.unheard_hosts(instance))
 
 
@@ -107,6 +128,8 @@ def awaits_plug(link: OutsideLink, instance: Instance) -> LinkOnHost | None:
 def heard(name: str, status: str, link: OutsideLink, instance: Instance) -> Actions:
     """Of Neutron's events, only one is acted on. Two more are worth telling."""
     if (name, status) == (_PLUGGED, "completed"):
+        if instance.tried and awaits_plug(link, instance):
+            return [SaveLink(replace(link, announced=True))]
         return _plugged(link, instance, AddEvent(name))
     if (name, status) == (_PLUGGED, "failed"):
         return [AddEvent(name, "warning", f"port {link.handle} could not be plugged")]
@@ -115,9 +138,10 @@ def heard(name: str, status: str, link: OutsideLink, instance: Instance) -> Acti
     return []
 
 
-def found_plugged(link: OutsideLink, instance: Instance) -> Actions:
+def found_plugged(host: str, link: OutsideLink, instance: Instance) -> Actions:
     why = f"no event came, but port {link.handle} is plugged"
-    return _plugged(link, instance, AddEvent(_PLUGGED, "warning", why))
+    event = AddEvent(_PLUGGED) if link.announced else AddEvent(_PLUGGED, "warning", why)
+    return _plugged(link, instance, event) if instance.host == host else []
 
 
 def _plugged(link: OutsideLink, instance: Instance, event: AddEvent) -> Actions:
@@ -157,7 +181,8 @@ def made(link: OutsideLink) -> Actions:
     if link.step == _RELEASE:
         return [RemoveLink(link)]
     if link.step.name == "activate":
-        return [SaveLink(replace(_done(link), active_on=host))]
+        there = (replace(e, used_on=None) if e.host == host else e for e in link.connections)
+        return [SaveLink(replace(_done(link), active_on=host, connections=tuple(there)))]
     others = tuple(each for each in link.connections if each.host != host)
     return [SaveLink(replace(_done(link), connections=others))]
 
@@ -178,6 +203,8 @@ def _next(
     """Where the guest is comes first, so that trouble with another host cannot cut it off."""
     if not link.reserved:
         return _with_step(link, _RESERVE)
+    if (found := evidence.host(_home(link, instance))) and not link.on(found.id):
+        link = _turned_up(link, found, evidence)
     needed = {
         host.id: _as_needed(link, each, host, evidence)
         for each in attempts
@@ -191,7 +218,7 @@ def _next(
     may_run = (e.host for e in attempts if e.order and e.may_start and not e.evacuated)
     kept = {*needed, *evidence.running_on, *may_run}
     for at in link.connections:
-        if at.host not in kept:
+        if at.host not in kept and at.used_on not in kept:
             link = _with(link, replace(at, network=None, volume=None))
             active_on = None if link.active_on == at.host else link.active_on
             return _with_step(replace(link, active_on=active_on), LinkStep("disconnect", at.host))
@@ -199,6 +226,19 @@ def _next(
         if not at.is_usable or at.outdated:
             return _with_step(_with(link, at), LinkStep("connect", at.host))
     return _with_step(link, None)
+
+
+def _turned_up(link: OutsideLink, host: Host, evidence: GuestEvidence) -> OutsideLink:
+    """On a host that replaced its own, or by virsh. So it is still defined as it was before."""
+
+    def now(at: LinkOnHost) -> LinkOnHost:
+        if at.host_name == host.name and evidence.host(at.host) is None:
+            return replace(at, host=host.id)
+        if at.used_on or (at.volume and at.volume.remote and at.volume.remote.initiator):
+            return replace(at, volume=None, used_on=host.id)
+        return at
+
+    return replace(link, connections=tuple(map(now, link.connections)))
 
 
 def _home(link: OutsideLink, instance: Instance) -> str | None:

@@ -22,3 +22,9 @@ def changed(instance: Instance, wish: VolumeWish) -> Instance:
     elif wish.volume not in volumes:
         volumes = (*volumes, wish.volume)
     return replace(instance, request=replace(instance.request, volumes=volumes))
+
+
+def is_let_go(instance: Instance, wish: VolumeWish) -> bool:
+    """The guest has let go of another service's volume, and only that service has yet to."""
+    has = instance.request.volumes if instance.request else ()
+    return wish.action == "detach" and bool(wish.volume.id) and wish.volume not in has

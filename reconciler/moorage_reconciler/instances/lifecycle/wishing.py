@@ -2,7 +2,11 @@
 
 from moorage_common.wire.builds import RESIZE, VOLUMES
 from moorage_reconciler.instances.lifecycle import links, power, resize, volumes, wishes
-from moorage_reconciler.instances.lifecycle.actions import Actions, RecordClaim
+from moorage_reconciler.instances.lifecycle.actions import (
+    Actions,
+    RecordClaim,
+    SaveInstance,
+)
 from moorage_reconciler.instances.lifecycle.evidence import GuestEvidence
 from moorage_reconciler.model.instance import Attempt, Instance
 from moorage_reconciler.model.wishes import PowerWish, ResizeWish, TaskWish, VolumeWish, WishOutcome
@@ -11,6 +15,8 @@ from moorage_reconciler.model.wishes import PowerWish, ResizeWish, TaskWish, Vol
 def follow_wish(
     instance: Instance, wish: TaskWish, attempts: list[Attempt], evidence: GuestEvidence, now: float
 ) -> Actions:
+    if isinstance(wish, VolumeWish) and volumes.is_let_go(instance, wish):
+        return _while_given_back(instance, wish, attempts, evidence, now)
     if why := wishes.why_void(instance, wish, evidence, now):
         return _given_up(
             instance, wish, attempts, evidence, WishOutcome(wish.id, wish.action, now, why)
@@ -31,7 +37,7 @@ def follow_wish(
         case ResizeWish():
             return resize.while_resizing(instance, wish, attempts, evidence, now)
         case VolumeWish():
-            if wish.volume.id and (no := links.refusal(evidence, wish.host, wish.volume.id)):
+            if no := links.why_not_attached(wish, evidence, now):
                 refused = WishOutcome(wish.id, wish.action, now, no.reason, no.detail or None)
                 return wishes.finish(instance, attempts, refused)
             return wishes.order(attempts, volumes.task_for(wish), now)
@@ -57,7 +63,25 @@ def _ended(
             return resize.ended(instance, wish, attempts, evidence, outcome)
         case VolumeWish():
             instance = instance if outcome.error else volumes.changed(instance, wish)
+            if volumes.is_let_go(instance, wish):
+                return [SaveInstance(instance), *wishes.order(attempts, None, outcome.at)]
             return wishes.finish(instance, attempts, outcome)
+
+
+def _while_given_back(
+    instance: Instance,
+    wish: VolumeWish,
+    attempts: list[Attempt],
+    evidence: GuestEvidence,
+    now: float,
+) -> Actions:
+    """Whoever waits for a detach may use the volume next. A service that fails holds nobody up."""
+    link = links.link_of(wish, evidence)
+    if link and not (link.failure or instance.deleting):
+        return []
+    warning = f"{link.label} is not free yet" if link else None
+    outcome = WishOutcome(wish.id, wish.action, now, warning=warning)
+    return wishes.finish(instance, attempts, outcome)
 
 
 def _given_up(

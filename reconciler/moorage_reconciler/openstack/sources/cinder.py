@@ -107,12 +107,15 @@ class CinderVolumes:
             except Unusable as error:
                 raise Invalid(f"volume {ref!r} {error}") from None
         name = volume.name or volume.id
-        return Volume(name, asker.project, protocol, volume.id, id=volume.id, image=needs)
+        entry = Volume(name, asker.project, protocol, volume.id)
+        return replace(entry, id=volume.id, image=needs, project_id=project)
 
     async def reserve(self, link: OutsideLink) -> OutsideLink:
         with in_step("Cinder"):
             api = await self._api()
             volume, ours = await _existing(api, link), await _attachments(api, link)
+            if not ours and link.volume and volume.project != link.volume.project_id:
+                raise StepFailed("it is another project's by now", refused=True)
             if not ours and volume.status != "available":
                 raise StepFailed(f"it is {volume.status}, not available", refused=True)
             marks = {"metadata": {_SITE: link.site, _INSTANCE: link.instance}}

@@ -98,6 +98,8 @@ class NeutronPorts:
                 await api.call("PUT", f"{_path(port.id, at.host_name)}/activate", object)
 
     async def disconnect(self, link: OutsideLink, at: LinkOnHost) -> None:
+        if any(e.host_name == at.host_name and e.host != at.host for e in link.connections):
+            return  # Neutron knows only names, so the binding is the other host's now.
         with in_step("Neutron"):
             api = await neutron_of(self._cloud)
             if (port := await _own_port(api, link)) is None:

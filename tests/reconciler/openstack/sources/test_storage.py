@@ -6,9 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from moorage_reconciler.instances import relay
-from moorage_reconciler.instances.sources import Asker
+from moorage_reconciler.instances.sources import Asker, keystone_token
+from moorage_reconciler.model.token import Caller
 from moorage_reconciler.openstack.sources.cinder import CinderVolumes
 from moorage_reconciler.openstack.sources.glance import GlanceImages
+from tests.support.cinder import PROJECT
 from tests.support.launching import INSTANCES, TENANT
 from tests.support.storage_cases import (  # noqa: F401
     CONTENT,
@@ -144,3 +146,21 @@ async def test_cinder_is_told_which_attachment_a_guest_has(storage, site):
     assert (await site.http.get(path, headers={"X-Auth-Token": "forged"})).status_code == 401
     await site.deleted(id)
     assert (await site.http.get(path, headers=owner)).status_code == 404
+
+
+async def test_a_volume_that_has_gone_to_another_project_meanwhile_is_not_taken(storage, site):
+    volume = storage.add_volume("root", content=CONTENT)
+    fail(storage, "cinder", 503, when=lambda request: request.is_write)
+    id = (await site.ask(volumes=[volume])).json()["id"]
+    await site.until(id, lambda view: "no answer" in (view.get("note") or ""))
+    storage.cinder.volumes[volume][PROJECT] = "another"
+    fail(storage, "cinder", 503, times=0)
+    view = await site.work_until(id, lambda view: view["status"] != "BUILD")
+    assert view["fault"]["message"].endswith("it is another project's by now.")
+    assert_free(storage, volume)
+
+
+def test_the_callers_token_is_taken_from_any_header_that_keystone_takes():
+    caller = Caller("me", "web", frozenset(), credentials={})
+    for header in (b"x-auth-token", b"x-storage-token"):
+        assert keystone_token(caller, {header: b"it"}) == "it"
