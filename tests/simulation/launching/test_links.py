@@ -14,9 +14,12 @@ SEEDS_PER_TEST = 500
 QUICK_SEEDS = 15
 
 WITHOUT = {
-    "holding orders back": (orders, "with_connections", lambda _, order, __: order),
-    "waiting for the guest to go": (links, "why_deletion_waits", lambda *_: None),
-    "following the guest": (links, "_home", lambda *_: None),
+    "waiting for the binding": [
+        (orders, "with_connections", lambda _, order, __: order),
+        (links, "are_connected", lambda *_: True),
+    ],
+    "waiting for the guest to go": [(links, "why_deletion_waits", lambda *_: None)],
+    "following the guest": [(links, "_home", lambda *_: None)],
 }
 
 
@@ -30,7 +33,8 @@ def test_a_quick_slice_holds_and_meets_every_step_and_fault():
 
 @pytest.mark.parametrize("rule", WITHOUT)
 def test_it_fails_without_any_one_rule(rule, monkeypatch):
-    monkeypatch.setattr(*WITHOUT[rule])
+    for part in WITHOUT[rule]:
+        monkeypatch.setattr(*part)
     with pytest.raises(Violation):
         for seed in range(0, 1000, 2):
             simulate(seed, LinkedLaunches)
