@@ -76,7 +76,7 @@ def test_no_amount_nearer_to_the_one_asked_for_would_fit(seed):
         answer = explained(fleet_of(providers), query)
         for suggestion in answer.suggestions:
             if "instead of" in suggestion.text:
-                offered = query_from(suggestion.query).groups[0].resources["VCPU"]
+                offered = sum(e.resources["VCPU"] for e in query_from(suggestion.query).groups)
                 for nearer in range(1, 20):
                     if abs(nearer - asked) < abs(offered - asked):
                         assert not hosts_that_fit(providers, query_from(f"resources=VCPU:{nearer}"))

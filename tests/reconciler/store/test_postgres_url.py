@@ -144,7 +144,7 @@ def test_latin1_is_refused_before_anything_is_written(postgres):
 def test_a_ledger_in_latin1_can_be_moved_out(postgres, tmp_path, monkeypatch):
     old, new = postgres.new_database("LATIN1"), postgres.new_database()
     with monkeypatch.context() as earlier:
-        earlier.setattr(postgres_store, "_check_encoding", lambda *_: None)
+        earlier.setattr(postgres_store, "check_encoding", lambda *_: None)
         with opened(old) as store:
             store.commit(Batch({("host", "h"): '"Zürich"'}))
     maintenance.backup(at(old), tmp_path / "backup.db")
