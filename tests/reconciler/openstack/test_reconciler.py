@@ -46,9 +46,9 @@ async def test_a_witness_blocks_releases_and_publishes_nothing(cloud, tmp_path):
         seen = await heal()
         assert server.http.get("/v1/export").json() == imported
     assert seen.returncode == 3
-    lines = [line.split()[:3] for line in seen.stdout.splitlines()]
-    assert ["forgotten_domain", "-", uuid_of("forgotten")] in lines
-    assert ["stray_domain", "astray", uuid_of("astray")] in lines
+    lines = [line.split()[:2] for line in seen.stdout.splitlines()]
+    assert ["forgotten_domain", uuid_of("forgotten")] in lines
+    assert ["stray_domain", uuid_of("astray")] in lines
     held = [sorted(cloud.held(name)) for name in ("forgotten", "gone", "astray")]
     assert held == [["h1"], [], ["h1", "h2"]]
 

@@ -109,8 +109,8 @@ def list_(remote: Remote, os_cloud: OsCloud = None, state_dir: CloudStateDir = N
     else:
         found = remote.client.call("GET", "/v1/holds", wire.HoldList)
     remote.exit_if_json(found)
-    rows = ([e.name, e.consumer, e.run, e.who, e.since] for e in found.holds)
-    headings = ["GUEST", "CONSUMER", "UNDONE RUN", "WHO", "SINCE"]
+    rows = ([e.consumer, e.name, e.run, e.who, e.since] for e in found.holds)
+    headings = ["CONSUMER", "GUEST", "UNDONE RUN", "WHO", "SINCE"]
     print_table(headings, rows, "No consumer is on hold.")
 
 

@@ -39,7 +39,7 @@ def history(
     elif verbose:
         _print_in_full(found.entries)
     else:
-        headings = ["WHEN", "RUN", "ACTION", "WHO", "HOST", "GUEST", "CONSUMER", "WHY"]
+        headings = ["WHEN", "RUN", "ACTION", "WHO", "HOST", "CONSUMER", "GUEST", "WHY"]
         print_table(headings, map(_row, found.entries))
     if found.next:
         say(f"These are the newest {limit}; --limit shows more.")
@@ -60,7 +60,7 @@ def _row(entry: HistoryEntry) -> list[object]:
     names = abridged([name for name in guests.values() if name], _MOST_NAMED) or None
     consumer = next(iter(guests)) if len(guests) == 1 else len(guests) or None
     hosts = ", ".join(entry.hosts) or None
-    return [entry.at, entry.run, entry.action, entry.who, hosts, names, consumer, entry.why]
+    return [entry.at, entry.run, entry.action, entry.who, hosts, consumer, names, entry.why]
 
 
 def _print_in_full(entries: tuple[HistoryEntry, ...]) -> None:

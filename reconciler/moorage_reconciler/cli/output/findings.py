@@ -52,7 +52,7 @@ def _print_findings(findings: Sequence[ReportedFinding], verbose: bool) -> None:
     if listed:
         rows = [row for finding in listed for row in _rows(finding, verbose)]
         shown = 6 + any(each.id for each in listed)  # A cloud's findings, or an undo's, have none.
-        headings = ["KIND", "GUEST", "CONSUMER", "HOST", "ACTION", "REASON", "ID"]
+        headings = ["KIND", "CONSUMER", "GUEST", "HOST", "ACTION", "REASON", "ID"]
         print_table(headings[:shown], (row[:shown] for row in rows))
         say()
     for kind, count in many.items():
@@ -72,7 +72,7 @@ def _rows(finding: ReportedFinding, verbose: bool) -> Iterator[list[str | Text]]
     }[finding.outcome]
     hosts = ", ".join(finding.hosts) or "-"
     styled = Text(action, _STYLES[finding.outcome])
-    who = finding.guest or "-", finding.consumer or "-"
+    who = finding.consumer or "-", finding.guest or "-"
     yield [finding.kind, *who, hosts, styled, finding.reason, finding.id or "-"]
     for change in finding.changes if verbose else ():
         yield ["", "", "", "", "", f"  {_change(change)}", ""]
