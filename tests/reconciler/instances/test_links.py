@@ -324,6 +324,35 @@ async def test_a_restored_step_does_not_disconnect_a_host_that_has_not_been_hear
     assert "h1" in outside.where()[0][0]
 
 
+@pytest.mark.parametrize("step", ["connect", "activate"])
+async def test_a_restored_step_of_a_move_leaves_a_guest_that_has_moved_on(site, outside, step):
+    id, backup = (await site.launched(volumes=[]))["id"], {}
+    await site.host("h2")
+    await site.host("h3")
+
+    async def before(name, link, host):
+        if (name, host) == (step, "h2"):
+            backup.update(site.store.records)
+
+    outside.before = before
+    for host in ("h2", "h3"):
+        assert (await site.moved(id, to=host))["host"] == host
+    outside.before, outside.steps = Outside().before, []
+    await site.restart(backup)
+    for host in ("h1", "h2", "h3"):
+        await site.worker("look_for_lost_events").step(site.links[0].key)
+        await site.hosts[host].sync(site.http)
+    await site.wait(100)
+    await site.worker("look_for_lost_events").step(site.links[0].key)
+    assert (outside.where(), site.links[0].failure) == ([(["h3"], "h3")], None)
+    (await site.http.delete(f"{INSTANCES}/{id}/migrate")).raise_for_status()
+    await site.run(id)
+    await site.heal()
+    await site.work_until(id, lambda view: view["host"] == "h3")
+    assert outside.where() == [(["h3"], "h3")]
+    assert f"{step} network h2" not in outside.steps
+
+
 async def test_a_delete_waits_for_a_host_that_is_taking_the_guest_over(site, outside):
     id = (await site.launched(volumes=[]))["id"]
     await site.add_others()

@@ -116,7 +116,21 @@ def must_wait(
     is_unheard = left and evidence.host(left) and not evidence.reports.has_listed(left)
     if is_unheard and evidence.awaits_agents(now):
         return True
-    return link.step != _RELEASE and instance is not None and any(evidence.unheard_hosts(instance))
+    if instance is None or link.step == _RELEASE:
+        return False
+    if instance.status == "ACTIVE" and _may_have_moved_on(link, evidence, now):
+        return True
+    return any(evidence.unheard_hosts(instance))
+
+
+def _may_have_moved_on(link: OutsideLink, evidence: GuestEvidence, now: float) -> bool:
+    """To a host that the link knows nothing of, and from which this step would take it."""
+    if link.step is None or link.step.name not in ("connect", "activate"):
+        return False
+    if not (running := evidence.running_on):
+        return evidence.awaits_lists(now)
+    strangers = (each for each in running if evidence.host(each) and not link.on(each))
+    return link.step.host not in running and any(strangers)
 
 
 def awaits_plug(link: OutsideLink, instance: Instance) -> LinkOnHost | None:

@@ -165,7 +165,10 @@ class CinderVolumes:
             api = await self._api()
             if (volume := await _unless_gone(api, link)) is None:
                 return
-            for each in await _attachments(api, link):
+            ours, known = await _attachments(api, link), {e.handle for e in link.connections}
+            if any(each.is_complete and each.id not in known for each in ours):
+                return  # A restore has forgotten it, and the guest may be using it. Heal lists it.
+            for each in ours:
                 await self._delete(each)
             if volume.metadata.get(_INSTANCE) == link.instance:
                 for key in (_SITE, _INSTANCE):

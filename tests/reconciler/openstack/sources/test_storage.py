@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from moorage_reconciler.instances import relay
 from moorage_reconciler.instances.sources import Asker, keystone_token
+from moorage_reconciler.model.errors import Unavailable
 from moorage_reconciler.model.token import Caller
 from moorage_reconciler.openstack.sources.cinder import CinderVolumes
 from moorage_reconciler.openstack.sources.glance import GlanceImages
@@ -114,6 +115,36 @@ async def test_a_volume_is_given_back_only_when_its_guest_is_gone(storage, site)
     await site.revive("h1")
     await site.work_until(id, lambda view: view is None)
     assert_free(storage, volume)
+
+
+async def test_a_restored_detach_leaves_a_volume_that_was_attached_again(storage, site):
+    volume, backup = storage.add_volume("data"), {}
+    id = (await site.launched(volumes=[], image=storage.add_image("it", CONTENT, "web")))["id"]
+
+    def intercept(request, answer):
+        if request.method == "DELETE" and not backup and site.links[0].is_ending:
+            backup.update(site.store.records)
+        return answer()
+
+    storage.intercept = intercept
+    for action in ("attach", "detach", "attach"):
+        answer = await site.http.post(f"{INSTANCES}/{id}/{action}", json={"volume": volume})
+        answer.raise_for_status()
+        await site.work_until(id, lambda view: "action" not in view)
+    (in_use,) = storage.attachments_of(volume)
+    await site.restart(backup)
+    await site.work_until(id, lambda view: "action" not in view)
+    assert storage.attachments_of(volume) == [in_use]
+    assert [each["kind"] for each in (await site.heal())["findings"]] == ["stray_attachment"]
+
+
+async def test_a_token_that_glance_forbids_is_not_told_to_try_again(storage, account):
+    image, caller = storage.add_image("it", CONTENT, "web"), Asker("web", storage.token("web"))
+    fail(storage, "glance", 403)
+    for ref in (image, "it"):
+        assert "does not let this token" in await refusal(GlanceImages(account), caller, ref)
+    with pytest.raises(Unavailable):  # The operator has to see to the service account.
+        await GlanceImages(account).find(Asker("web"), image)
 
 
 async def test_a_volume_that_was_deleted_by_force_holds_nothing_up(storage, site):
