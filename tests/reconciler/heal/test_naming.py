@@ -30,7 +30,7 @@ async def test_each_preview_names_the_guest(capsys):
         host = await site.host("h1", devices=CARDS)
         host.start(domain("web-1", pci_devices=(CARD, vf_address(PF, 0))))
         show_report(msgspec.convert(await site.heal(apply=False), HealReport))
-        assert f"web-1  {WEB}" in capsys.readouterr().out
+        assert f"{WEB}  web-1" in capsys.readouterr().out
         shown = hosts._row(await ask("/v1/hosts/h1", HostView))
         assert shown[6:9] == ["1/2, 0/4 vGPUs", "1/4", "yes"]
         run = (await site.heal())["run"]
@@ -48,7 +48,7 @@ async def test_each_preview_names_the_guest(capsys):
 
         await ask("/v1/hosts/h1/retire", apply=True)
         [entry] = (await ask(f"/v1/journal?run={run}", History)).entries
-        assert history._row(entry)[5:7] == ["web-1", WEB]
+        assert history._row(entry)[5:7] == [WEB, "web-1"]
 
 
 async def test_a_hold_keeps_the_name_of_a_guest_that_is_gone():
