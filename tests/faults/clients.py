@@ -47,7 +47,7 @@ class Clients:
     def flow(self, claims=20):
         target = self.granted + claims
         until(lambda: self.odd or self.granted >= target, "claims to be granted", seconds=120)
-        assert self.odd == []
+        assert self.odd == [], self.odd
 
     def _guarded(self, work, argument):
         try:

@@ -123,7 +123,13 @@ def test_no_write_is_lost_no_read_is_stale_and_nothing_is_booked_twice(
 
 def test_the_checker_catches_standbys_that_do_not_wait_for_the_newest_commits(tmp_path, postgres):
     with Cluster(tmp_path, postgres, program=[sys.executable, "-c", WITHOUT_FRESHNESS]) as cluster:
-        with Clients(cluster) as clients:
+        clients = Clients(cluster)
+        # Such a standby would answer 404 for a provider that it has yet to hear of.
+        newest = f"/resource_providers/{list(clients.history.capacity)[-1]}/inventories/PGPU"
+        for server in cluster.servers:
+            with cluster.client(server) as http:
+                until(lambda: http.get(newest).is_success, "it to catch up")
+        with clients:
             clients.flow(100)
         assert {each.kind for each in problems_of(cluster, clients)} == {"stale read"}
 
