@@ -1,6 +1,7 @@
 """A ledger on a database server, shared by one active reconciler and any number of standbys."""
 
 import contextlib
+import logging
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,10 @@ from moorage_reconciler.store.schema import Tables, read_one_state, tables_of
 
 PATIENT_SECONDS = 120
 """How long a load, a migration, a backup or a restore may pause."""
+
+# The pool logs a traceback for a connection that dies as it is returned, and then drops it.
+# The next statement says in one line that the database is away.
+logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
 
 _INTO_COMMIT_LOG = "INSERT INTO {prefix}commit_log VALUES {}"
 
