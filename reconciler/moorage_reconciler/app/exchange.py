@@ -84,8 +84,7 @@ class Exchange:
         if self.scope["method"] == "HEAD":
             body = b""
         elif self._chunked:
-            body = b"%x\r\n%s\r\n" % (len(body), body) if body else b""
-            body += b"" if more else b"0\r\n\r\n"
+            body = as_chunk(body, more)
         if len(body) > _LONGEST_JOINED:
             connection.transport.writelines((self._head, body))
         else:
@@ -114,6 +113,12 @@ class Exchange:
             self._continued = True
             if dict(self.scope["headers"]).get(b"expect", b"").lower() == b"100-continue":
                 self._connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
+def as_chunk(piece: bytes, more: bool) -> bytes:
+    """An empty chunk ends the body, so an empty piece makes none."""
+    chunk = b"%x\r\n%s\r\n" % (len(piece), piece) if piece else b""
+    return chunk if more else chunk + b"0\r\n\r\n"
 
 
 @functools.lru_cache(maxsize=16)

@@ -9,6 +9,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from moorage_common.wire.builds import BUILDS_PATH
 from moorage_reconciler.api.asgi import read_body
+from moorage_reconciler.app.exchange import as_chunk
 from moorage_reconciler.app.front.connection import Broken, PeerConnection
 from moorage_reconciler.app.front.peer import MISDIRECTED, Peer, Untouched
 
@@ -155,10 +156,7 @@ async def _stream(request: HeldRequest, connection: PeerConnection) -> bool:
             break
         piece, more = message.get("body", b""), message.get("more_body", False)
         sent += len(piece)
-        if not request.length:
-            piece = b"%x\r\n%s\r\n" % (len(piece), piece) if piece else b""
-            piece += b"" if more else b"0\r\n\r\n"
-        transport.write(piece)
+        transport.write(piece if request.length else as_chunk(piece, more))
     if more or sent < (request.length or 0):
         transport.abort()
         return False
