@@ -48,8 +48,6 @@ class Lease(ABC):
         """Where this reconciler can be reached. It is published with each beat."""
         self.holder = ""
         """At the last look, the address of the other reconciler that held the lease, if any."""
-        self.holder_seen_at = 0.0
-        """When a look last found the lease changed, by `time.monotonic`."""
         self._row = row
         self._engine = engine
         self._id = uuid.uuid4().hex
@@ -105,7 +103,7 @@ class Lease(ABC):
             f"SELECT epoch, holder, beat FROM {self._row.name}"
         )
         if has_moved := (epoch, holder, beat) != self._watched:
-            self._watched, self.holder_seen_at = (epoch, holder, beat), time.monotonic()
+            self._watched = epoch, holder, beat
         id, *machine_and_address = holder.split(" ", 2)
         if id in (_NOBODY, self._id):
             self.holder = ""
