@@ -52,8 +52,9 @@ def check_fleet(url: str) -> Iterator[DoctorCheck]:
 
 
 def _hosts(found: HostList) -> Iterator[DoctorCheck]:
-    problems = [failed("hosts", abridged([e.message for e in found.clashes], _MOST_NAMED, "\n"))]
-    problems = problems if found.clashes else []
+    problems = []
+    if clashes := [each.message for each in found.clashes]:
+        problems.append(failed("hosts", abridged(clashes, _MOST_NAMED, "\n")))
     for trouble, (has_it, fix) in _TROUBLES.items():
         if names := [each.name for each in found.hosts if has_it(each)]:
             problems.append(warning("hosts", f"{trouble}: {abridged(names, _MOST_NAMED)}", fix))
