@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import random
-import signal
 import sys
 
 import pytest
@@ -12,7 +11,7 @@ from tests.faults.clients import Clients
 from tests.faults.history import check
 from tests.support.claims import holders
 from tests.support.cluster import Cluster, answers
-from tests.support.waiting import until
+from tests.support.waiting import suspended, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
@@ -35,13 +34,8 @@ def killed(server):
     server.start()
 
 
-@contextlib.contextmanager
 def frozen(server):
-    server.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        server.process.send_signal(signal.SIGCONT)
+    return suspended(server.process)
 
 
 def cut_from_database(how, server):

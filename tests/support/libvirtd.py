@@ -22,6 +22,8 @@ from xml.sax.saxutils import escape
 
 import pytest
 
+from tests.support.waiting import suspended
+
 _SEARCH_PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/bin"
 _START_SECONDS = 60
 _QEMU_CONF = 'stdio_handler = "file"\nsecurity_driver = "none"\ncgroup_controllers = []\n'
@@ -122,14 +124,9 @@ class Libvirtd:
             self._process.wait()
             self._process = None
 
-    @contextlib.contextmanager
     def frozen(self):
         """Meanwhile every call to it hangs."""
-        self._process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self._process.send_signal(signal.SIGCONT)
+        return suspended(self._process)
 
     def connect(self):
         """A read-write connection, for a `with` block."""

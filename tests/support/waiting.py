@@ -1,5 +1,7 @@
 """Waiting for another process without guessing how long it needs."""
 
+import contextlib
+import signal
 import socket
 import time
 
@@ -11,6 +13,15 @@ def until(condition, what="the condition", seconds=60.0, pause=0.05):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(pause)
     return result
+
+
+@contextlib.contextmanager
+def suspended(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 def free_port():
