@@ -11,6 +11,8 @@ from moorage_reconciler.model import errors
 BODY_SECONDS = 30.0
 BODY_ARRIVED = "moorage.body_arrived"
 """In a scope, the server's word that the whole body is here. Reading it then needs no timer."""
+CALLER_CLOSED = "moorage.caller_closed"
+"""In a scope, word that the caller has closed its side. It may have gone, or may still listen."""
 
 _NO_TIMER = contextlib.nullcontext()
 _STATUSES: dict[type[errors.Refused], int] = {

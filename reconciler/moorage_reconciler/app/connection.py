@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import socket
+import struct
 import time
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -16,15 +18,17 @@ import structlog
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp
 
-from moorage_reconciler.api.asgi import BODY_ARRIVED
+from moorage_reconciler.api.asgi import BODY_ARRIVED, CALLER_CLOSED
 from moorage_reconciler.app.exchange import MOST_UNREAD_BYTES, Exchange, status_and_date
 
 LONGEST_URL = 65_000
 LONGEST_HEAD = 128 * 1024
 HEAD_SECONDS = 20.0
 IDLE_SECONDS = 120.0
+HALF_CLOSED_SECONDS = 10.0
 _FIRST_REQUEST_SECONDS = 0.25
 _FRAMING = (b"content-length", b"transfer-encoding")
+_RESET_ON_CLOSE = socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
 
 log = structlog.get_logger()
 
@@ -75,6 +79,18 @@ class HttpConnection(asyncio.Protocol):
         if self._timer:
             self._timer.cancel()
 
+    def eof_received(self) -> bool:
+        """Whether to stay open. `nc -N` closes its side and listens on; TLS has no such state.
+
+        Only a write tells that from a caller that has gone, so the answer must begin soon.
+        """
+        for each in self._unanswered:
+            each.scope[CALLER_CLOSED] = True
+        if self.server.scheme == "https" or not self._end_after_whole_requests():
+            return False
+        self._hang_up_within(HALF_CLOSED_SECONDS)
+        return True
+
     def pause_writing(self) -> None:
         self.drained = asyncio.Event()
 
@@ -116,8 +132,10 @@ class HttpConnection(asyncio.Protocol):
                 raise ValueError(self._head_bytes)
         url = httptools.parse_url(self._url)
         path = url.path.decode("ascii")
+        version = self._parser.get_http_version()
         scope = {
             "type": "http",
+            "http_version": version,
             "scheme": self.server.scheme,
             "method": self._parser.get_method().decode(),
             "path": unquote(path) if "%" in path else path,
@@ -125,7 +143,7 @@ class HttpConnection(asyncio.Protocol):
             "query_string": url.query or b"",
             "headers": self._headers,
         }
-        keep_alive = self._parser.should_keep_alive() and self._parser.get_http_version() != "1.0"
+        keep_alive = version == "1.1" and self._parser.should_keep_alive()
         self._reading = exchange = Exchange(self, scope, keep_alive)
         self._url, self._headers, self._head_bytes = b"", [], 0
         self._is_new, self._deadline = False, math.inf
@@ -188,6 +206,10 @@ class HttpConnection(asyncio.Protocol):
         finally:
             del self.server.requests[exchange]
             if not exchange.is_over:
+                if exchange.ends_by_closing and not self.transport.is_closing():
+                    # A part must not pass for all of it.
+                    self.transport.get_extra_info("socket").setsockopt(*_RESET_ON_CLOSE)
+                    self.transport.abort()
                 self._give_up()
                 self.transport.close()
 
@@ -204,10 +226,8 @@ class HttpConnection(asyncio.Protocol):
 
     def _refuse(self) -> None:
         """In Placement's error format, which is what most callers read."""
-        if earlier := [each for each in self._unanswered if each.is_whole]:
-            # They are being carried out, so this must not pass for their answer.
-            earlier[-1].keep_alive, self._parser = False, None
-            return
+        if self._end_after_whole_requests():
+            return  # They are being carried out, so this must not pass for their answer.
         status, detail = HTTPStatus.BAD_REQUEST, "The request is not valid HTTP."
         if len(self._url) > LONGEST_URL:
             status, detail = HTTPStatus(414), f"The URL is longer than {LONGEST_URL} bytes."
@@ -223,6 +243,12 @@ class HttpConnection(asyncio.Protocol):
         # Closing while the caller still sends would reset the connection and lose the answer.
         self.transport.resume_reading()
         self._hang_up_within(1)
+
+    def _end_after_whole_requests(self) -> bool:
+        """False if there are none to answer."""
+        if whole := [each for each in self._unanswered if each.is_whole]:
+            whole[-1].keep_alive, self._parser = False, None
+        return bool(whole)
 
     def _give_up(self) -> None:
         self._parser = None
@@ -244,7 +270,9 @@ class HttpConnection(asyncio.Protocol):
 
     def _time_up(self) -> None:
         is_due, self._timer_at = self._deadline <= self._timer_at, math.inf
-        if is_due:
+        if is_due and self._unanswered and self._unanswered[0].has_begun:
+            self._deadline = math.inf  # Its writes show whether the caller is still there.
+        elif is_due:
             self._hang_up()
         elif self._deadline < math.inf:
             self._set_timer()

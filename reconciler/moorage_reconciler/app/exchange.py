@@ -21,7 +21,7 @@ _PHRASES = {each.value: each.phrase.encode() for each in HTTPStatus}
 class Exchange:
     __slots__ = (
         *("_chunked", "_connection", "_continued", "_head", "_news", "_pieces"),
-        *("has_begun", "is_over", "is_whole", "keep_alive", "scope", "unread"),
+        *("ends_by_closing", "has_begun", "is_over", "is_whole", "keep_alive", "scope", "unread"),
     )  # fmt: skip
 
     def __init__(self, connection: "HttpConnection", scope: Scope, keep_alive: bool) -> None:
@@ -34,6 +34,8 @@ class Exchange:
         """Whether the answer has."""
         self.is_over = False
         """It is answered, or its caller has gone."""
+        self.ends_by_closing = False
+        """Whether nothing else marks the answer's end: HTTP/1.0 has no chunks."""
         self._connection = connection
         self._pieces: list[bytes] | None = []
         """None once the application has had the last."""
@@ -100,8 +102,11 @@ class Exchange:
             raise ValueError("a header of the answer has a control character")
         head = status_and_date(status, int(time.time())) + lines
         if status not in (204, 304) and b"\ncontent-length:" not in head.lower():
-            self._chunked = True
-            head += b"transfer-encoding: chunked\r\n"
+            if self.scope["http_version"] == "1.1":
+                self._chunked = True
+                head += b"transfer-encoding: chunked\r\n"
+            else:
+                self.ends_by_closing = True
         if self.keep_alive and not self._connection.server.is_draining:
             return head + b"\r\n"
         self.keep_alive = False
@@ -109,7 +114,7 @@ class Exchange:
 
     def _ask_for_body(self) -> None:
         self._connection.transport.resume_reading()
-        if not (self._continued or self.has_begun):
+        if not (self._continued or self.has_begun) and self.scope["http_version"] == "1.1":
             self._continued = True
             if dict(self.scope["headers"]).get(b"expect", b"").lower() == b"100-continue":
                 self._connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")

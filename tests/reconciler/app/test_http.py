@@ -8,7 +8,7 @@ import urllib.parse
 import httpx
 import pytest
 
-from moorage_reconciler.api.asgi import BODY_ARRIVED
+from moorage_reconciler.api.asgi import BODY_ARRIVED, CALLER_CLOSED
 from moorage_reconciler.app import connection as http_connection
 from moorage_reconciler.app import http, listening
 
@@ -193,6 +193,78 @@ async def test_what_cannot_go_on_is_answered_and_then_closed(sent, status, endin
         writer.write(sent)
         got = await reader.read()
         assert (got[9:12], got[-len(ending) :]) == (status, ending)
+
+
+@pytest.mark.parametrize(
+    ("sent", "bodies"),
+    [
+        (b"GET /slow HTTP/1.0\r\n\r\n", [b"/slow"]),
+        (b"PUT /slow HTTP/1.1\r\nContent-Length: 2\r\n\r\n12", [b"/slow12"]),
+        (b"GET /slow HTTP/1.1\r\n\r\n" * 3, [b"/slow"] * 3),
+        (b"GET /slow HTTP/1.1\r\n\r\nGET /half", [b"/slow"]),
+        (b"GET /slow HTTP/1.1\r\n\r\n" + HEAD + b"1", [b"/slow"]),
+        (HEAD + b"1", []),
+        (b"", []),
+    ],
+    ids=["HTTP 1.0", "a body", "three", "half a head", "half a successor", "half a body", "none"],
+)
+async def test_a_caller_that_closes_its_side_gets_an_answer_to_each_whole_request(sent, bodies):
+    async with connected(echo) as (reader, writer):
+        writer.write(sent)
+        writer.write_eof()
+        assert re.findall(rb"\r\n\r\n(/[a-z0-9]*)", await reader.read()) == bodies
+
+
+async def test_a_caller_that_has_gone_ends_its_wait(monkeypatch):
+    monkeypatch.setattr(http_connection, "HALF_CLOSED_SECONDS", 0.05)
+    heard = asyncio.Queue()
+
+    async def application(scope, receive, send):
+        for _ in range(2):
+            heard.put_nowait(((await receive())["type"], CALLER_CLOSED in scope))
+
+    async with connected(application) as (_, writer):
+        writer.write(b"GET / HTTP/1.1\r\n\r\n")
+        assert await heard.get() == ("http.request", False)
+        writer.close()
+        assert await heard.get() == ("http.disconnect", True)
+
+
+async def test_an_answer_that_has_begun_goes_on_after_its_caller_has_closed_its_side(monkeypatch):
+    monkeypatch.setattr(http_connection, "HALF_CLOSED_SECONDS", 0.01)
+
+    async def application(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": b"early", "more_body": True})
+        await asyncio.sleep(0.1)
+        await send({"type": "http.response.body", "body": b"late"})
+
+    async with connected(application) as (reader, writer):
+        writer.write(b"GET / HTTP/1.0\r\n\r\n")
+        await reader.readuntil(b"early")
+        writer.write_eof()
+        assert await reader.read() == b"late"
+
+
+async def test_http_1_0_gets_neither_chunks_nor_an_interim_answer():
+    async with connected(echo) as (reader, writer):
+        writer.write(b"PUT /streamed HTTP/1.0\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n")
+        await asyncio.sleep(0.02)
+        writer.write(b"{}")
+        head = await answer(reader)
+        assert head.startswith(b"HTTP/1.1 200") and b"transfer-encoding" not in head
+        assert await reader.read() == b"/streamed{}"
+
+
+async def test_an_answer_without_a_length_that_breaks_off_is_an_error_to_http_1_0():
+    async def application(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": b"a part", "more_body": True})
+
+    async with connected(application) as (reader, writer):
+        writer.write(b"GET / HTTP/1.0\r\n\r\n")
+        with pytest.raises(ConnectionResetError):
+            await reader.read()
 
 
 async def test_a_caller_that_does_not_read_holds_up_its_answer_until_it_leaves():

@@ -11,6 +11,7 @@ import structlog
 from starlette.types import Send
 
 from moorage_common.wire.base import STANDBY
+from moorage_reconciler.api.asgi import CALLER_CLOSED
 from moorage_reconciler.app.front.address import decode_address
 from moorage_reconciler.app.front.forwarding import HeldRequest, OutcomeUnknown, forward
 from moorage_reconciler.app.front.peer import Peer, Untouched
@@ -97,6 +98,10 @@ class Relay:
             await self._wait(deadline)
             if await request.is_abandoned():  # Its write must not follow the caller's clean-up.
                 return True
+            if CALLER_CLOSED in request.scope and not request.only_reads:
+                self._results["refused"] += 1
+                why = "this write was not made: its caller closed the connection during a failover"
+                raise Unavailable(why, code=STANDBY, retry_after=1)
         return False
 
     @contextlib.asynccontextmanager

@@ -12,6 +12,7 @@ import pytest
 import trustme
 from msgspec.structs import replace
 
+from moorage_reconciler.api.asgi import CALLER_CLOSED
 from moorage_reconciler.app import listening
 from moorage_reconciler.app.front import relay as relaying
 from moorage_reconciler.app.front.address import own_address
@@ -78,11 +79,11 @@ async def reaching(standby, *answers, **options):
     return active
 
 
-async def ask(standby, method, path="/allocations", body=b"", then=None):
+async def ask(standby, method, path="/allocations", body=b"", then=None, closed=False):
     """The body of the answer. `then` is a future for what the caller does after its request."""
     headers = [(b"content-length", b"%d" % len(body))] if body else []
     scope = {"method": method, "path": path, "raw_path": path.encode(), "headers": headers}
-    scope |= {"query_string": b"", "scheme": "http"}
+    scope |= {"query_string": b"", "scheme": "http"} | ({CALLER_CLOSED: True} if closed else {})
     messages, sent = then or asyncio.Queue(), []
     messages.put_nowait({"type": "http.request", "body": body})
 
@@ -146,6 +147,19 @@ async def test_a_write_waits_out_a_failover_unless_its_caller_has_left(standby):
     leaving.put_nowait({"type": "http.disconnect"})
     successor = await standby.hears_of(DONE, DONE)
     assert (await patient, await gone, successor.requests) == (b"done", b"", [b"patient"])
+
+
+async def test_only_a_read_waits_out_a_failover_once_its_caller_has_closed_its_side(standby):
+    await reaching(standby)
+    standby.active_address = None
+    await asyncio.sleep(0.1)
+    read = asyncio.create_task(ask(standby, "GET", body=b"read", closed=True))
+    write = asyncio.create_task(ask(standby, "PUT", body=b"write", closed=True))
+    await asyncio.sleep(0.1)
+    successor = await standby.hears_of(DONE, DONE)
+    with pytest.raises(Unavailable, match="this write was not made"):
+        await write
+    assert (await read, successor.requests) == (b"done", [b"read"])
 
 
 async def test_a_waiting_request_stays_here_when_this_one_takes_over(standby):
