@@ -9,7 +9,7 @@ import httpx
 import msgspec
 
 from moorage_common.errors import ApiError, ConfigError, MoorageError, Unreachable
-from moorage_common.local import find_endpoint
+from moorage_common.local import ADMIN_TOKEN_FILE, find_endpoint
 from moorage_common.printing import printable
 from moorage_common.trust import CA_FILE, checked_urls, tls_context, without_login
 from moorage_common.wire.base import STANDBY, ErrorBody
@@ -20,6 +20,11 @@ Params = Mapping[str, str | int | float | bool | None]
 CONNECT_SECONDS = 5.0
 _LONGEST_QUOTE = 300
 _KEEPALIVE_SECONDS = 100.0  # Above an agent's default interval, below the server's patience.
+_NO_TOKEN_YET = (
+    f"the reconciler here has no {ADMIN_TOKEN_FILE}, which a standby writes only when it becomes "
+    "active. On the active one, run `moorage token create NAME --policy admin`, and set "
+    "MOORAGE_TOKEN here to what it prints"
+)
 
 
 def segment(text: str) -> str:
@@ -39,6 +44,7 @@ class Client:
     ) -> None:
         endpoint = find_endpoint(url, None if callable(token) else token)
         self._token = token if callable(token) else lambda: endpoint.token
+        self._lacks_local_token = endpoint.is_local and not (token or endpoint.token)
         self._urls = checked_urls(endpoint.url)
         self._current = self._urls[0]
         tls = any(each.startswith("https:") for each in self._urls)
@@ -137,6 +143,8 @@ class Client:
             if response.headers.get("Content-Type", "").startswith("text/plain"):
                 status += f": {printable(response.text.strip()[:_LONGEST_QUOTE])}"
             body = ErrorBody("UNEXPECTED_ANSWER", f"{self.url} answered {status}")
+        if response.status_code == httpx.codes.UNAUTHORIZED and self._lacks_local_token:
+            body = msgspec.structs.replace(body, message=_NO_TOKEN_YET)
         delay = response.headers.get("Retry-After", "")
         return ApiError(response.status_code, body, float(delay) if delay.isdecimal() else None)
 

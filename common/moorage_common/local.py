@@ -29,6 +29,8 @@ class ReconcilerAddress(NamedTuple):
     certificate: str | None = None
     """The file of a local reconciler's own certificate, which is not made out to loopback."""
     demo: bool = False
+    is_local: bool = False
+    """It was found running on this machine. A standby that has never been active has no token."""
 
 
 def default_state_dir() -> Path:
@@ -116,7 +118,7 @@ def _read_note(path: Path) -> ReconcilerAddress | None:
             note = json.load(file)
             # Without a token file the reconciler runs under noauth.
             token = _read_token(Path(note["token"])) if note["token"] else "admin"
-            return ReconcilerAddress(note["url"], token, note["certificate"], note["demo"])
+            return ReconcilerAddress(note["url"], token, note["certificate"], note["demo"], True)
     return None
 
 

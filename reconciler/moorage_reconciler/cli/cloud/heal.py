@@ -86,7 +86,7 @@ def _user() -> str:
 def _witnesses(url: str | None) -> Sequence[Witness]:
     """Those of a reconciler that was named, or that runs on this machine."""
     named = url or os.environ.get("MOORAGE_URL")
-    if not named and find_endpoint(None, None).token is None:
+    if not (named or (endpoint := find_endpoint(None, None)).is_local or endpoint.token):
         return ()
     try:
         with Client(url) as client:

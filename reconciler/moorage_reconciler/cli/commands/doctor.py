@@ -68,7 +68,7 @@ def _reconciler_checks(url: str | None, where: DatabaseOptions) -> Iterator[Doct
         where.config = SERVICE_CONFIG
     if where.config or is_named or not url:
         yield from check_control_node(where)
-    if not url and (endpoint := find_endpoint(None, None)).token:
+    if not url and ((endpoint := find_endpoint(None, None)).is_local or endpoint.token):
         url = endpoint.url
     if not url:
         fix = "start it; if it runs already, run this as root or give --url"

@@ -7,8 +7,11 @@ import uuid
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from moorage_common.errors import ApiError
+from moorage_common.local import announce
+from moorage_reconciler.cli.cloud.heal import _witnesses
 from tests.support.claims import add_provider, claim, holders
-from tests.support.server import Server
+from tests.support.server import Server, run
 from tests.support.waiting import until
 
 
@@ -48,6 +51,19 @@ def test_the_probes_and_metrics_tell_the_roles_apart(pair):
     assert (active["moorage_active"], standby["moorage_active"]) == (1, 0)
     assert standby["moorage_serving"] == 1
     assert "moorage_providers" in active.keys() - standby.keys()  # Or every alert fires twice.
+
+
+def test_a_command_on_a_standby_that_was_never_active_says_how_to_get_a_token(pair):
+    active, standby = pair
+    advice = "moorage token create NAME --policy admin"
+    with announce(standby.url, standby.state_dir / "admin.token"):  # As if it ran here alone.
+        assert advice in run("moorage", "hosts").stderr
+        checks = run("moorage", "doctor", "reconciler", "--state-dir", standby.state_dir, "--json")
+        assert "stands by" in checks.stdout and advice in checks.stdout
+        with pytest.raises(ApiError, match=advice):  # A cloud's heal must not go on without them.
+            _witnesses(None)
+        token = active.moorage(*advice.split()[1:]).stdout.strip()
+        assert run("moorage", "hosts", env={"MOORAGE_TOKEN": token}).returncode == 0
 
 
 def test_reads_are_answered_here_and_have_the_last_write(pair):
