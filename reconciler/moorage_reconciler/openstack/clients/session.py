@@ -54,6 +54,10 @@ class TokenRefused(CloudError):
     """A service answered 401 to a caller's own token."""
 
 
+class TokenForbidden(CloudError):
+    """A service answered 403 to a caller's own token."""
+
+
 class Redirected(CloudError):
     """Only Keystone's redirections are followed, since the token would go along."""
 
@@ -236,6 +240,8 @@ class Session:
             except CloudRefused as error:
                 if token and error.status == HTTPStatus.UNAUTHORIZED:
                     raise TokenRefused(str(error)) from None
+                if token and error.status == HTTPStatus.FORBIDDEN:
+                    raise TokenForbidden(str(error)) from None
                 if error.status != HTTPStatus.UNAUTHORIZED or not tries_left:
                     raise
             if credentials is self._credentials:

@@ -92,7 +92,7 @@ class CinderVolumes:
 
     async def find(self, asker: Asker, ref: str) -> Volume:
         project = await self._cloud.project_id(asker)
-        with at_request("Cinder"):
+        with at_request("Cinder", f"volume {ref!r}"):
             api = await self._api()
             pools, id = await _pools(api), as_uuid(ref)
             volume = await _volume(api, id) if id else None

@@ -15,6 +15,7 @@ from moorage_reconciler.openstack.clients.session import (
     CloudError,
     CloudRefused,
     Session,
+    TokenForbidden,
     TokenRefused,
     unless,
 )
@@ -67,12 +68,14 @@ class Cloud:
 
 
 @contextlib.contextmanager
-def at_request(service: str) -> Iterator[None]:
+def at_request(service: str, sought: str = "it") -> Iterator[None]:
     """Only the log says more, since the cause names the cloud's addresses."""
     try:
         yield
     except TokenRefused:
         raise Unauthenticated(f"{service} refuses the token") from None
+    except TokenForbidden:
+        raise Invalid(f"{service} does not let this token look for {sought}") from None
     except (CloudError, ConfigError) as error:
         log.warning("cannot check a request", service=service, cause=str(error))
         why = f"{service} cannot be asked just now, and nothing was done"

@@ -14,7 +14,7 @@ from moorage_reconciler.instances.sources import Asker, Content
 from moorage_reconciler.model.catalogue import Image
 from moorage_reconciler.model.errors import Invalid, NotFound
 from moorage_reconciler.openstack.clients.service import Service, unversioned
-from moorage_reconciler.openstack.clients.session import CloudError, CloudRefused, unless
+from moorage_reconciler.openstack.clients.session import CloudError, unless
 from moorage_reconciler.openstack.sources.cloud import Cloud, at_request
 from moorage_reconciler.openstack.sources.image_needs import Unusable, with_needs
 
@@ -49,16 +49,11 @@ class GlanceImages:
 
     async def find(self, asker: Asker, ref: str) -> Image:
         project = await self._cloud.project_id(asker)
-        with at_request("Glance"):
+        with at_request("Glance", f"image {ref!r}"):
             api = (await self._api()).acting_as(asker.token)
             id = as_uuid(ref)
-            try:
-                found = await _by_id(api, project, id) if id else None
-                found = found or await _by_id(api, project, await _id_of(api, project, ref))
-            except CloudRefused as error:
-                if not (asker.token and error.status == HTTPStatus.FORBIDDEN):
-                    raise
-                raise Invalid(f"Glance does not let this token look for image {ref!r}") from None
+            found = await _by_id(api, project, id) if id else None
+            found = found or await _by_id(api, project, await _id_of(api, project, ref))
         if found is None:
             raise Invalid(f"there is no image {ref!r}")
         try:

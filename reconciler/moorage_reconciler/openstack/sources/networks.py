@@ -1,7 +1,6 @@
 """Finding a project's networks and ports in Neutron."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from http import HTTPStatus
 from typing import TypeVar
 
 from msgspec import Struct, field
@@ -15,7 +14,6 @@ from moorage_reconciler.model.catalogue import Network
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.openstack.clients.neutron import PORTS_PER_PAGE
 from moorage_reconciler.openstack.clients.service import Service, unversioned
-from moorage_reconciler.openstack.clients.session import CloudRefused
 from moorage_reconciler.openstack.sources.cloud import Cloud, at_request
 from moorage_reconciler.openstack.sources.ports import VNIC_TYPES, NeutronPort
 
@@ -61,7 +59,7 @@ class NeutronNetworks:
 
     async def find(self, asker: Asker, ref: str) -> Network:
         project = await self._cloud.project_id(asker)
-        with at_request("Neutron"):
+        with at_request("Neutron", f"network {ref!r}"):
             api = await neutron_of(self._cloud)
 
             async def listed(query: _Filter) -> list[_Network]:
@@ -81,7 +79,7 @@ class NeutronNetworks:
 
     async def find_port(self, asker: Asker, ref: str) -> Network:
         project = await self._cloud.project_id(asker)
-        with at_request("Neutron"):
+        with at_request("Neutron", f"port {ref!r}"):
             api = await neutron_of(self._cloud)
 
             async def listed(query: _Filter) -> list[NeutronPort]:
@@ -141,16 +139,11 @@ async def _one(
     everything: Sequence[_Filter],
 ) -> T:
     """By its ID, or by a name that no other has."""
-    try:
-        if (id := as_uuid(ref)) and (found := await listed({"id": id})):
-            return found[0]
-        among = await listed({"name": ref.strip()}) if ref.strip() else []
-        if not among:  # Only a name that is not there as typed is worth a list of them all.
-            among = list({e.id: e for some in everything for e in await listed(some)}.values())
-    except CloudRefused as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
-        raise Invalid(f"Neutron does not let this token look for {what} {ref!r}") from None
+    if (id := as_uuid(ref)) and (found := await listed({"id": id})):
+        return found[0]
+    among = await listed({"name": ref.strip()}) if ref.strip() else []
+    if not among:  # Only a name that is not there as typed is worth a list of them all.
+        among = list({e.id: e for some in everything for e in await listed(some)}.values())
     names = [each.name for each in among if each.name]
     name = name_meant(ref, names)
     named = [each for each in among if each.name == name]

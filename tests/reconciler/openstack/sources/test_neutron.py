@@ -1,6 +1,7 @@
 """Neutron as the source of networks, against stand-ins."""
 
 import asyncio
+import contextlib
 import subprocess
 import sys
 import threading
@@ -10,7 +11,12 @@ import httpx
 import pytest
 
 from moorage_reconciler.instances import request
+from moorage_reconciler.instances.sources import Asker
+from moorage_reconciler.model.errors import Invalid, Unavailable
 from moorage_reconciler.openstack.clients import session
+from moorage_reconciler.openstack.clients.clouds import find_cloud
+from moorage_reconciler.openstack.sources.cloud import Cloud as Account
+from moorage_reconciler.openstack.sources.networks import NeutronNetworks
 from tests.support import neutron_cases
 from tests.support.building import advance
 from tests.support.cloud import Cloud
@@ -61,6 +67,17 @@ def failing(cloud, answer, method="GET"):
         return answer(true) if is_meant else with_projects(request, true)
 
     cloud.intercept = intercept
+
+
+async def test_only_a_callers_own_token_is_blamed_for_a_403(site, cloud):
+    failing(cloud, lambda _: refusal(403, "PolicyNotAuthorized"))
+    with contextlib.closing(session.Session(find_cloud("it"))) as signed_in:
+        networks = NeutronNetworks(Account(signed_in))
+        for what, find in (("network", networks.find), ("port", networks.find_port)):
+            with pytest.raises(Invalid, match=f"does not let this token look for {what} 'it'"):
+                await find(Asker("tenant", cloud.keystone.issue("tenant")), "it")
+            with pytest.raises(Unavailable):
+                await find(Asker("web"), "it")
 
 
 @pytest.mark.parametrize("how", ["500", "garbage", "silence"])

@@ -147,6 +147,18 @@ async def test_a_token_that_glance_forbids_is_not_told_to_try_again(storage, acc
         await GlanceImages(account).find(Asker("web"), image)
 
 
+async def test_a_token_that_cinder_forbids_is_not_told_to_try_again(storage, account):
+    caller = Asker("tenant", storage.token("web"))
+    volume, cinder = storage.add_volume("it"), CinderVolumes(account)
+    fail(storage, "cinder", 403, when=lambda asked: asked.headers["X-Auth-Token"] == caller.token)
+    for ref in (volume, "it"):
+        said = await refusal(cinder, caller, ref)
+        assert said == f"Cinder does not let this token look for volume {ref!r}"
+    fail(storage, "cinder", 403, when=lambda asked: asked.headers["X-Auth-Token"] != caller.token)
+    with pytest.raises(Unavailable):
+        await cinder.find(caller, volume)
+
+
 async def test_a_volume_that_was_deleted_by_force_holds_nothing_up(storage, site):
     id = (await site.launched(volumes=[storage.add_volume("root", content=CONTENT)]))["id"]
     storage.cinder.volumes.clear()
