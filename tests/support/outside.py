@@ -137,10 +137,10 @@ class _Entries:
     local: object
     make: object
 
-    async def find(self, asker, ref):
+    async def find(self, asker, ref, **options):
         if ref.startswith(PREFIX):
             return self.make(asker, ref)
-        return await self.local.find(asker, ref)
+        return await self.local.find(asker, ref, **options)
 
     async def find_port(self, asker, ref):
         raise Invalid(f"there is no port {ref!r}")

@@ -278,6 +278,20 @@ class CinderCases:
         for each in (root, blank):
             assert_free(storage, each)
 
+    async def test_a_data_volume_asks_nothing_of_what_its_image_did(self, storage, site):
+        odd, root = (storage.add_volume("it", "nfs", "web", CONTENT) for _ in range(2))
+        storage.set_image_metadata(odd, hw_mem_encryption="true")
+        [(field, said)] = await problems(site, volumes=[odd, root])
+        assert field == "volumes[0]" and "asks for encrypted memory" in said
+        image = storage.add_image(unique("it"), CONTENT, "web")
+        for asked in ({"volumes": [root, odd]}, {"image": image, "volumes": [odd]}):
+            view = await site.launched(**asked)
+            assert (view["status"], where(storage, odd)[0]) == ("ACTIVE", "in-use")
+            for action, status in (("detach", "available"), ("attach", "in-use")):
+                await act(site, view["id"], action, odd)
+                assert where(storage, odd)[0] == status
+            await site.deleted(view["id"])
+
     async def test_it_is_never_free_during_a_retry_or_a_move(self, storage, site, monkeypatch):
         volume, statuses = storage.add_volume("root", "iscsi", "web", CONTENT), []
 

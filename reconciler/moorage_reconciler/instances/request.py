@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
@@ -54,7 +55,9 @@ async def look_up(sources: Sources, asker: Asker, wanted: NewInstance) -> Found:
         images = search.begin(sources.images.find, *filter(None, [wanted.image]))
         named = search.begin(sources.networks.find, *wanted.networks)
         ports = search.begin(sources.networks.find_port, *wanted.ports)
-        disks = search.begin(sources.volumes.find, *wanted.volumes)
+        first = functools.partial(sources.volumes.find, boots=not wanted.image)
+        disks = search.begin(first, *wanted.volumes[:1])
+        disks += search.begin(sources.volumes.find, *wanted.volumes[1:])
     image, problems = next(iter(search.found("image", images)), None), search.problems
     networks = search.found("networks", named) + search.found("ports", ports, lambda e: e.port)
     volumes = search.found("volumes", disks, lambda each: each.key)
@@ -62,8 +65,8 @@ async def look_up(sources: Sources, asker: Asker, wanted: NewInstance) -> Found:
         message = f"an instance has at most {MOST_NETWORKS} networks and ports"
         problems.append(FieldProblem("ports", message))
     if not wanted.image and len(volumes) == len(wanted.volumes):
-        for first in (each for each in volumes[:1] if each.id and not each.image):
-            message = f"volume {first.name!r} is not bootable, and there is no image"
+        for root in (each for each in volumes[:1] if each.id and not each.image):
+            message = f"volume {root.name!r} is not bootable, and there is no image"
             problems.append(FieldProblem("volumes[0]", message))
     if wanted.launcher == "external" and (
         any(e.id for e in networks) or any(e.id for e in volumes)

@@ -53,7 +53,8 @@ class NetworkSource(Protocol):
 
 
 class VolumeSource(Protocol):
-    async def find(self, asker: Asker, ref: str) -> Volume: ...
+    async def find(self, asker: Asker, ref: str, *, boots: bool = False) -> Volume:
+        """Its image's properties count only if the guest `boots` from it."""
 
 
 class StepFailed(Exception):
@@ -137,7 +138,7 @@ class _Networks:
 class _Volumes:
     ledger: Ledger
 
-    async def find(self, asker: Asker, ref: str) -> Volume:
+    async def find(self, asker: Asker, ref: str, *, boots: bool = False) -> Volume:
         own = {e.name: e for e in self.ledger.fleet.all(VOLUMES) if e.project == asker.project}
         if (name := name_meant(ref, own)) is None:
             raise Invalid(f"there is no volume {ref!r}")

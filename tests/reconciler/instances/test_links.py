@@ -405,7 +405,7 @@ async def test_a_detach_ends_when_the_volume_is_free_or_its_service_fails(site, 
 async def test_all_that_a_request_names_is_looked_up_at_once(site, outside):
     sources, meeting = outside.sources(site.parts.ledger), asyncio.Barrier(3)
 
-    async def find(asker, ref):
+    async def find(asker, ref, **_):
         await meeting.wait()
         raise Invalid(ref)
 

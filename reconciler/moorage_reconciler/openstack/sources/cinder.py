@@ -90,7 +90,7 @@ class CinderVolumes:
         self._cloud = cloud
         self._service: Service | None = None
 
-    async def find(self, asker: Asker, ref: str) -> Volume:
+    async def find(self, asker: Asker, ref: str, *, boots: bool = False) -> Volume:
         project = await self._cloud.project_id(asker)
         with at_request("Cinder", f"volume {ref!r}"):
             api = await self._api()
@@ -103,7 +103,7 @@ class CinderVolumes:
             try:
                 _check_attachable(volume)
                 protocol = _protocol(pools, volume)
-                needs = _boot_needs(volume)
+                needs = _boot_needs(volume) if boots else None
             except Unusable as error:
                 raise Invalid(f"volume {ref!r} {error}") from None
         name = volume.name or volume.id
