@@ -181,7 +181,7 @@ class Cases:
         expected = {
             "flavor": "there is no flavor",
             "networks[0]": "there is no network",
-            "networks[1]": "4 networks are named",
+            "networks[1]": "there are 4 networks named",
             "networks[2]": "has no subnet",
             "networks[3]": f"did you mean {own['name']!r}",
             "networks[4]": "is turned off",

@@ -13,8 +13,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from moorage_common.typed import as_uuid, name_meant
-from moorage_common.validation import did_you_mean
+from moorage_common.typed import as_uuid
 from moorage_common.wire.builds import VolumeSpec
 from moorage_common.wire.volumes import volume_ability
 from moorage_reconciler.instances.sources import Asker, Held, StepFailed
@@ -31,6 +30,7 @@ from moorage_reconciler.openstack.sources.connection_info import (
     remote_volume,
 )
 from moorage_reconciler.openstack.sources.image_needs import Unusable, with_needs
+from moorage_reconciler.openstack.sources.naming import all_named, only_one
 
 _VERSION = (3, 67)
 """The first whose paths need no project, so that one URL serves every caller's token."""
@@ -243,12 +243,7 @@ async def _named(api: Service, project: str, typed: str) -> _Volume:
         return [each for each in found if each.project == project]
 
     volumes = await listed(name=typed.strip()) or await listed()
-    names = {each.name for each in volumes if each.name}
-    if (name := name_meant(typed, names)) is None:
-        raise Invalid(f"there is no volume {typed!r}{did_you_mean(typed.strip(), names)}")
-    if len(found := [each for each in volumes if each.name == name]) > 1:
-        raise Invalid(f"there are {len(found)} volumes named {typed!r}; give an ID")
-    return found[0]
+    return only_one("volume", typed, all_named("volume", typed, volumes))
 
 
 def _check_attachable(volume: _Volume) -> None:

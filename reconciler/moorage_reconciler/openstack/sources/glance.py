@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from moorage_common.typed import as_uuid, name_meant
-from moorage_common.validation import did_you_mean
+from moorage_common.typed import as_uuid
 from moorage_common.wire.builds import IMAGES_PATH, NO_SUCH_IMAGE
 from moorage_reconciler.instances.sources import Asker, Content
 from moorage_reconciler.model.catalogue import Image
@@ -17,6 +16,7 @@ from moorage_reconciler.openstack.clients.service import Service, unversioned
 from moorage_reconciler.openstack.clients.session import CloudError, unless
 from moorage_reconciler.openstack.sources.cloud import Cloud, at_request
 from moorage_reconciler.openstack.sources.image_needs import Unusable, with_needs
+from moorage_reconciler.openstack.sources.naming import all_named, only_one
 
 _PAGE = 1000
 _GB = 1024**3
@@ -103,21 +103,16 @@ async def _id_of(api: Service, project: str, typed: str) -> str:
     async def listed(**query: str) -> list[_Listed]:
         return await api.all_pages("/images", {"limit": _PAGE, **query}, list[_Listed])
 
-    name = typed.strip()
-    images = await listed(name=f"eq:{name}")
+    images = await listed(name=f"eq:{typed.strip()}")
     own = [each for each in images if each.owner == project]
     public = [each for each in images if each.visibility == "public"]
     found = own or public or [e for e in images if await _membership(api, project, e) == "accepted"]
     if not found:
         own, public = await listed(owner=project), await listed(visibility="public")
-        names = {each.name for each in own + public if each.name}
-        if (meant := name_meant(typed, names)) is None:
-            raise Invalid(f"there is no image {typed!r}{did_you_mean(name, names)}")
-        found = [e for e in own if e.name == meant] or [e for e in public if e.name == meant]
-    found = [each for each in found if each.status == "active"] or found[:1]
-    if len(found) > 1:
-        raise Invalid(f"there are {len(found)} images named {typed!r}; give an ID")
-    return found[0].id
+        named = all_named("image", typed, own + [e for e in public if e.owner != project])
+        found = [each for each in named if each.owner == project] or named
+    active = [each for each in found if each.status == "active"]
+    return only_one("image", typed, active or found[:1]).id
 
 
 def _usable(image: _Listed, document: _Document) -> Image:

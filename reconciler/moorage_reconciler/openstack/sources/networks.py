@@ -7,14 +7,14 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from moorage_common.errors import ConfigError
-from moorage_common.typed import as_uuid, name_meant
-from moorage_common.validation import did_you_mean
+from moorage_common.typed import as_uuid
 from moorage_reconciler.instances.sources import Asker
 from moorage_reconciler.model.catalogue import Network
 from moorage_reconciler.model.errors import Invalid
 from moorage_reconciler.openstack.clients.neutron import PORTS_PER_PAGE
 from moorage_reconciler.openstack.clients.service import Service, unversioned
 from moorage_reconciler.openstack.sources.cloud import Cloud, at_request
+from moorage_reconciler.openstack.sources.naming import all_named, only_one
 from moorage_reconciler.openstack.sources.ports import VNIC_TYPES, NeutronPort
 
 
@@ -144,11 +144,4 @@ async def _one(
     among = await listed({"name": ref.strip()}) if ref.strip() else []
     if not among:  # Only a name that is not there as typed is worth a list of them all.
         among = list({e.id: e for some in everything for e in await listed(some)}.values())
-    names = [each.name for each in among if each.name]
-    name = name_meant(ref, names)
-    named = [each for each in among if each.name == name]
-    if len(named) > 1:
-        raise Invalid(f"{len(named)} {what}s are named {ref!r}; give an ID")
-    if not named:
-        raise Invalid(f"there is no {what} {ref!r}{did_you_mean(ref, names)}")
-    return named[0]
+    return only_one(what, ref, all_named(what, ref, among))
