@@ -95,6 +95,15 @@ def test_one_box_finds_guests_hosts_groups_and_devices(tab, server):
     tab.shows("db-3")
 
 
+@pytest.mark.parametrize(("name", "count"), [("east-2", 5), ("east", 10)])
+def test_a_rack_or_a_zone_that_is_found_opens_its_hosts(tab, name, count):
+    main = tab.open("", "Now")
+    tab.search(name)
+    tab.shows("Fleet")
+    expect(main.get_by_label("Filter by")).to_have_value(name)
+    expect(main).to_contain_text(f"{count} hosts shown")
+
+
 def test_a_guests_page_says_where_it_is_and_all_about_it(tab, server):
     pytest.importorskip("libvirt")
     guest, main = instance_named(server, "cache-1"), tab.open("guests", "Guests")

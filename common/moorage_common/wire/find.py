@@ -1,4 +1,4 @@
-"""`/v1/find`: guests, hosts, groups and devices, by a part of what they are known by."""
+"""`/v1/find`: guests, hosts, groups, devices, racks and zones, by a part of a name or address."""
 
 from typing import Annotated, Literal
 
@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from moorage_common.wire.base import Input, Name, Wire
 
-MatchKind = Literal["host", "guest", "group", "device"]
+MatchKind = Literal["host", "guest", "group", "device", "rack", "zone"]
 MatchField = Literal["name", "uuid", "ip", "mac", "pci", "mdev", "model"]
 
 
@@ -19,7 +19,8 @@ class FindQuery(Input, frozen=True):
 class Match(Wire, frozen=True, omit_defaults=True):
     kind: MatchKind
     id: str
-    """Its UUID. A device's is its provider's, and so is that of a host without an agent."""
+    """Its UUID. A device's is its provider's, and so is that of a host without an agent. A rack or
+    a zone has only its name."""
     name: str
     by: MatchField
     value: str

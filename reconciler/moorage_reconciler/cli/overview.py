@@ -3,7 +3,7 @@
 COMMANDS = {
     "up": ("up", "Run a reconciler and an agent for this machine."),
     "serve": ("serve", "Run the reconciler."),
-    "find": ("find", "Find guests, hosts, groups and devices by a name, UUID or address."),
+    "find": ("find", "Find guests, hosts, devices and more by a name, UUID or address."),
     "tree": ("hosts", "Show provider trees, with usage and traits."),
     "hosts": ("evacuation", "List hosts; drain, evacuate or retire one, or withhold a device."),
     "devices": ("find", "List every GPU, or other cards, and who holds each."),

@@ -164,6 +164,18 @@ async def test_a_guest_is_found_by_the_address_of_its_port():
             assert await names(site, "192.0.2.7", TENANT | {"X-Auth-Token": "dev:other"}) == []
 
 
+async def test_a_rack_or_a_zone_is_found_once_and_only_by_an_administrator(site):
+    for name, rack in (("a", "East-7"), ("b", "East-7"), ("c", "East-70")):
+        await site.host(name)
+        change = {"rack": rack, "zone": "east"}
+        (await site.http.patch(f"/v1/hosts/{name}", json=change)).raise_for_status()
+    assert [(e["kind"], e["name"]) for e in (await found(site, " EAST"))["matches"]] == [
+        *(("zone", "east"), ("rack", "East-7"), ("rack", "East-70"))
+    ]
+    assert await names(site, "east", kind="rack") == ["East-7", "East-70"]
+    assert await names(site, "east", kind="host") == await names(site, "east", TENANT) == []
+
+
 async def test_a_member_finds_only_their_own_and_learns_no_host(site):
     own = await found(site, "db", TENANT)
     assert [each["name"] for each in own["matches"]] == ["db", "db-2", "dbs", "old db", "feedback"]

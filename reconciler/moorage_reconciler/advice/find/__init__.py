@@ -1,1 +1,1 @@
-"""Finding guests, hosts, groups and devices by a part of what they are known by."""
+"""Finding guests, hosts, groups, devices and places by a part of what they are known by."""

@@ -5,12 +5,12 @@ Most records do not match, so a few hundred are first searched as one text, whic
 
 from collections.abc import Collection, Iterable, Iterator
 from operator import attrgetter
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from moorage_common.exclusive import devices_of
 from moorage_common.wire.addresses import GuestAddresses
 from moorage_common.wire.domain import Domain
-from moorage_common.wire.find import FindQuery, Match, Matches
+from moorage_common.wire.find import FindQuery, Match, Matches, MatchKind
 from moorage_reconciler.access.permissions import may
 from moorage_reconciler.advice.find.best import Best, Hit, What
 from moorage_reconciler.advice.find.text import needles_of
@@ -49,7 +49,7 @@ class _Search:
         self._text = needles_of(new_name(query.text, "text"))
         self._word = max(self._text.words, key=len)
         self._best = Best(query.limit + 1, self._may_see)
-        self._kinds = {query.kind} if query.kind else {"host", "guest", "group", "device"}
+        self._kinds = {query.kind} if query.kind else set(get_args(MatchKind))
 
     def run(self) -> Steps[Matches]:
         fleet, is_admin, project = self._fleet, self._caller.is_admin, self._caller.project or ""
@@ -61,7 +61,9 @@ class _Search:
             yield from self._groups(
                 fleet.all(GROUPS) if is_admin else fleet.find(GROUPS_BY_PROJECT, project)
             )
-        if is_admin and self._kinds != {"group"}:
+        if is_admin and self._kinds & {"rack", "zone"}:
+            yield from self._racks_and_zones()
+        if is_admin and self._kinds & {"host", "guest", "device"}:
             for root in list(fleet.trees):
                 if tree := fleet.tree(root):
                     self._tree(tree)
@@ -141,6 +143,14 @@ class _Search:
                 for name in filter(None, (each.name, each.display_name)):
                     self._offer_name(what, name)
                 self._offer_uuid(what, each.id)
+            yield
+
+    def _racks_and_zones(self) -> Steps[None]:
+        for some in _in_steps(self._fleet.all(HOSTS)):
+            places = {host.topology for host in some}
+            for kind in self._kinds & {"rack", "zone"}:
+                for name in filter(None, {getattr(each, kind) for each in places}):
+                    self._offer_name((kind, name, name), name)
             yield
 
     def _tree(self, tree: Tree) -> None:

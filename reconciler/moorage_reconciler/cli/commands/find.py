@@ -17,10 +17,13 @@ _LARGEST_PAGE = 1000
 def find(
     remote: Remote,
     text: list[str] = argument("TEXT", "A part of a name, UUID, IP address, MAC or PCI address."),
-    kind: MatchKind | None = option("KIND", "Only: host, guest, group or device."),
+    kind: MatchKind | None = option("KIND", "Only: host, guest, group, device, rack or zone."),
     limit: int = option("N", "How many to show.", 20, min=1, max=200),
 ) -> None:
-    """Find guests, hosts, groups and devices. The exit status is 1 if nothing matches."""
+    """Find guests, hosts, groups, devices, racks and zones.
+
+    The exit status is 1 if nothing matches.
+    """
     if not (typed := " ".join(" ".join(text).split())):
         raise typer.BadParameter("expected more than spaces", param_hint="TEXT")
     query = {"text": typed, "kind": kind, "limit": limit}

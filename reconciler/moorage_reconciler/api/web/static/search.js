@@ -12,6 +12,8 @@ const ADDRESSES = {
   host: ({ name }) => address("host", { name }),
   group: ({ id, project }) => address("group", { id, project }),
   device: ({ host }) => address("devices", { host, kind: "all" }),
+  rack: ({ name }) => address("fleet", { filter: name }),
+  zone: ({ name }) => address("fleet", { filter: name }),
 };
 
 export function Search() {

@@ -59,7 +59,7 @@ function Hosts({ hosts, values }) {
         ),
       ),
       field("Order", select(ORDERS, bind("sort"))),
-      field("Filter by host or rack", h("input", { type: "search", ...bind("filter") })),
+      field("Filter by host, rack or zone", h("input", { type: "search", ...bind("filter") })),
       field("Show", select(SHOWN, bind("show"))),
       h("span.quiet", { role: "status" }, found.length < hosts.length && `${counted(found.length, "host")} shown`),
       !filters.sort && legend(),
@@ -71,7 +71,7 @@ function Hosts({ hosts, values }) {
 function wantedBy({ filter, show }) {
   const text = loose(filter);
   return (host) =>
-    (!show || host.remarks) && (!text || loose(host.name).includes(text) || loose(host.rack).includes(text));
+    (!show || host.remarks) && (!text || [host.name, host.rack, host.zone].some((each) => loose(each).includes(text)));
 }
 
 function usageOf(hosts) {
