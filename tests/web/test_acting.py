@@ -230,6 +230,16 @@ def test_a_member_on_a_phone_creates_a_guest_and_powers_it_within_the_quota(tab,
     expect(dialog.get_by_role("button")).to_have_text(["Back", "Close"])
 
 
+def test_a_member_sees_the_gpus_that_a_guests_flavor_gives(tab, server):
+    flavor = {"name": "gpu", "vcpus": 2, "ramMb": 2048, "extraSpecs": {"resources:PGPU": "2"}}
+    server.http.post("/v1/flavors", json=flavor).raise_for_status()
+    id = server.http.post(INSTANCES, json={"name": "trainer", "flavor": "gpu"}).json()["id"]
+    tab.token = token_for(server)
+    expect(tab.open(f"guest?id={id}", "trainer")).to_contain_text("Flavor also givesPGPU 2")
+    server.http.delete(f"{INSTANCES}/{id}").raise_for_status()
+    server.http.delete("/v1/flavors/gpu").raise_for_status()
+
+
 def test_a_drain_that_leaves_a_guest_says_which_host_it_disables(tab, server, hosts):
     launch(server, hosts, "goes", "stays")
     server.http.post("/v1/plans/exclusions", json={"guest": "stays"}).raise_for_status()

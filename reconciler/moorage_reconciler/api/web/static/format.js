@@ -47,6 +47,13 @@ export function sizeOf({ vcpus, ramMb, diskGb }) {
   return [counted(vcpus, "vCPU"), amounts("MEMORY_MB", ramMb), disk].filter(Boolean).join(", ");
 }
 
+/** What a flavor gives beyond its size, such as "PGPU 1". */
+export function extrasOf({ resources = {} }) {
+  return Object.entries(resources)
+    .filter(([name]) => !["VCPU", "MEMORY_MB", "DISK_GB"].includes(name))
+    .map((each) => each.join(" "));
+}
+
 /** Only no use at all is 0%, and only full use is 100%. */
 export function percent(used, capacity) {
   if (used === 0) return 0;

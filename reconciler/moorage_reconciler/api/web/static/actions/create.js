@@ -3,7 +3,7 @@
 import { guestLink, hostLink, link } from "../address.js";
 import { change, get, inProject, instancePath, useLive } from "../api.js";
 import { facts, field, h, loaded, select, table } from "../dom.js";
-import { amounts, className, instanceState, sizeOf } from "../format.js";
+import { amounts, className, extrasOf, instanceState, sizeOf } from "../format.js";
 import { may, useMe } from "../session.js";
 import { useState } from "../vendor/hooks.js";
 import { Action, closeButton, frame } from "./dialog.js";
@@ -12,8 +12,7 @@ const HEADING = "Create a guest";
 const SIZES = { Guests: "instances", VCPU: "vcpus", MEMORY_MB: "ramMb", DISK_GB: "diskGb" };
 
 function described(flavor) {
-  const extras = Object.entries(flavor.resources ?? {}).filter(([name]) => !(name in SIZES));
-  return [`${flavor.name}: ${sizeOf(flavor)}`, ...extras.map((each) => each.join(" "))].join(", ");
+  return [`${flavor.name}: ${sizeOf(flavor)}`, ...extrasOf(flavor)].join(", ");
 }
 
 /** By class, what a project uses and its limit. */

@@ -5,7 +5,7 @@ import { Power } from "../actions/power.js";
 import { disclosure, hostLink, inParts, link } from "../address.js";
 import { instancePath, useLive } from "../api.js";
 import { badge, button, empty, facts, h, joined, loaded, section, table, title, withCode } from "../dom.js";
-import { holdings, instanceState, meter, moment, sizeOf } from "../format.js";
+import { extrasOf, holdings, instanceState, meter, moment, sizeOf } from "../format.js";
 import { may, useMe } from "../session.js";
 import { useLayoutEffect, useRef } from "../vendor/hooks.js";
 import { asOf, concernCard, ranked, useAttention } from "./concerns.js";
@@ -22,12 +22,14 @@ export function Guest({ values: { id = "" } }) {
   const instance = ownRead.data;
   const guest = read.data && (instance || !read.data.project) ? { ...read.data, instance } : undefined;
   const attention = useAttention({ guest: guest?.id }, me.admin && guest).data;
+  // A member may not see a claim, but may see what the flavor asks for.
+  const flavors = useLive(!me.admin && may(me, "GetCatalogue") ? "flavors" : null, {}, { once: true }).data?.flavors;
   const draw = () => [
     instance && notices(instance),
     attention && concerns(attention, guest),
     h(
       "div.columns",
-      section("About", h("div.card", facts(about(guest, me)))),
+      section("About", h("div.card", facts(about(guest, me, flavors)))),
       h(
         "div",
         me.admin && section("What it holds", h("div.card", holdings(guest.allocations))),
@@ -86,7 +88,7 @@ function concerns(attention, { id, name, hosts }) {
   ];
 }
 
-function about({ id, instance, hosts, domains }, me) {
+function about({ id, instance, hosts, domains }, me, flavors) {
   const place = (name) => [
     hostLink(name),
     (!instance || hosts.length > 1) && [" ", badge(Object.hasOwn(domains, name) ? domains[name] : "no domain listed")],
@@ -104,6 +106,7 @@ function about({ id, instance, hosts, domains }, me) {
     ["Zone", instance.availabilityZone],
     ["Project", me.admin ? link(project, "guests", { project }) : project],
     ["Size", `${flavor ? `${flavor}: ` : ""}${sizeOf(instance)}`],
+    ["Flavor also gives", extrasOf(flavors?.find((each) => each.name === flavor) ?? {}).join(", ")],
     ["Image", instance.image],
     ["Networks", instance.networks.join(", ")],
     ["Volumes", instance.volumes.join(", ")],
