@@ -99,14 +99,14 @@ def matches(pattern: str, text: str) -> bool:
 
 def allows(policy: Policy, action: Action, *names: str) -> bool:
     """Whether a resource known by these names may be acted on. A deny wins over any allow."""
-    if policy is MEMBER and names:  # It is most callers', and covers everything.
+    if policy == MEMBER and names:  # It is most callers', and covers everything.
         return True
     return {each.effect for each in policy if each.covers(action, names)} == {"allow"}
 
 
 def allows_some(policy: Policy, action: Action) -> bool:
     """Whether the action may be allowed on anything. A list then shows only what it is."""
-    if policy is MEMBER:
+    if policy == MEMBER:
         return True
     everything = ("*", f"{action.applies_to}/*")
     named = [each for each in policy if any(matches(p, action) for p in each.actions)]

@@ -89,3 +89,11 @@ def test_the_members_policy_is_decided_as_a_copy_of_it_is(names):
     for action in Action:
         assert allows(MEMBER, action, *names) == allows(copy, action, *names)
         assert allows_some(MEMBER, action) == allows_some(copy, action)
+
+
+def test_the_short_cut_for_members_gives_what_their_statement_says():
+    spelt_out = MEMBER * 2
+    for action in Action:
+        assert allows_some(MEMBER, action) == allows_some(spelt_out, action)
+        for names in [(), ("",), ("web", "an/id")]:
+            assert allows(MEMBER, action, *names) == allows(spelt_out, action, *names)
