@@ -107,7 +107,7 @@ async def add_history(site):
 
 
 async def add_what_is_in_use(site):
-    """A withheld VF, a drive to wipe, a former owner, and guests that vanished together."""
+    """A withheld VF, a drive to wipe, a former owner, guests that vanished, and a stray."""
     drive = replace(gpu(DRIVE), traits={"HW_PCI_ONE_TIME_USE": "pci"})
     host = await site.host("h3", launches=False, devices=[DEVICES[0], drive])
     await post(site, "/v1/hosts/h3/withhold", device="0000:41:10.0", reason="no link")
@@ -119,7 +119,7 @@ async def add_what_is_in_use(site):
         await post(site, "/v1/heal", **scope)
         host.domains.pop(uuid_of("left"), None)
     host.domains.clear()
-    await host.sync(site.http)
+    await host.start(domain("stray", pci_devices=("0000:41:10.1",))).sync(site.http)
 
 
 async def add_decisions(site):

@@ -15,6 +15,7 @@ from moorage_reconciler.ledger import codec
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import ATTEMPTS
 from moorage_reconciler.model.tables import TABLES
+from moorage_reconciler.model.unbooked import UNBOOKED
 from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.revisions import HEAD
 from tests.support.agents import domain
@@ -23,6 +24,7 @@ from tests.support.ledgers import reconciler
 from tests.support.server import Server, run
 from tests.support.sysfs import FakeHost
 
+STORED = (*TABLES, UNBOOKED)
 HERE = Path(__file__).parent
 
 
@@ -44,13 +46,13 @@ def within(old, new):
 def test_this_release_has_recorded_every_kind_of_record(tmp_path):
     shutil.copy(HERE / HEAD / "moorage.db", tmp_path)
     with contextlib.closing(Location.parse(None, tmp_path).open()) as store:
-        kinds = [codec.STAMP, *(table.name for table in TABLES)]
+        kinds = [codec.STAMP, *(table.name for table in STORED)]
         assert [kind for kind in kinds if not list(store.load(kind))] == []
 
 
 def test_no_stored_field_is_dropped(stored):
     with contextlib.closing(Location.parse(None, stored).open()) as store:
-        for table in TABLES:
+        for table in STORED:
             for body in list(store.load(table.name)):
                 (record,) = codec.decode(table.record, [body])
                 assert within(json.loads(body), json.loads(codec.encode(record))) == json.loads(

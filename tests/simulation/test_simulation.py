@@ -32,7 +32,7 @@ WITHOUT = {
     "recheck in the write": (heal_service, "rechecked", lambda planned, _: planned),
     "capacity check": (claims, "_check", lambda *_: None),
     "former owners": (heal_service, "remember_owners", lambda *_: None),
-    "counting what is not in the books": (intake, "note_domains", lambda *_: None),
+    "counting what is not in the books": (intake, "note_domains", lambda *_, **__: None),
     "unread parts of a domain": (HostEvidence, "_with_unread_parts", lambda _, domain: domain),
     "order of scans": (AgentSession, "answer_unless_new", lambda *_: None),
 }

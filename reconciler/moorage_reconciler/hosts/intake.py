@@ -11,7 +11,7 @@ from moorage_reconciler.hosts.sync_order import GONE_MEANWHILE, Arrival
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.fencing import note_heard
 from moorage_reconciler.ledger.plans import apply_plan
-from moorage_reconciler.ledger.unbooked import domains_to_store, note_domains, note_stored_domains
+from moorage_reconciler.ledger.unbooked import note_domains
 from moorage_reconciler.model.doubts import ListChange
 from moorage_reconciler.model.errors import Stale
 from moorage_reconciler.model.evidence import Evidence, Scan
@@ -46,17 +46,18 @@ class Intake:
         note_heard(self._host_id, draft)
         if (host := draft.get(HOSTS, self._host_id)) is None:
             return
-        note_domains(draft, host.id, self._seen.domains, self._seen.unreadable, self._began_after)
+        seen, began_after = self._seen, self._began_after
+        is_complete = seen.domains_complete
+        note_domains(
+            draft, host.id, seen.domains, seen.unreadable, began_after, is_complete=is_complete
+        )
         change = ListChange(draft, self._evidence, host, self._report)
         for doubt in change.ended_doubts():
             draft.delete(DOUBTS, doubt.key)
         for doubt in change.new_doubts():
             if draft.get(DOUBTS, doubt.key) is None:
                 draft.put(DOUBTS, doubt)
-        if "domains" in self._report.incomplete:
-            note_stored_domains(draft, change.last)
-        last = change.to_keep(self._agent)
-        draft.put(LAST_LISTS, replace(last, unbooked=domains_to_store(draft, host.root)))
+        draft.put(LAST_LISTS, change.to_keep(self._agent))
 
     def _write_tree(self, draft: Draft, known: Host | None) -> Host:
         name, report, seen = self._agent.name, self._report, self._seen

@@ -43,6 +43,8 @@ from moorage_reconciler.model.instance import INSTANCES
 from moorage_reconciler.model.lookup import find_host, lookup_host, lookup_provider
 from moorage_reconciler.model.on_host import consumers_on
 from moorage_reconciler.model.provider import Provider, Tree
+from moorage_reconciler.model.unbooked import UNBOOKED
+from moorage_reconciler.scheduling.words import some_of
 from moorage_reconciler.usage.devices import attachable_classes
 from moorage_reconciler.usage.withholding import cards_of, parts_of, users_of
 
@@ -108,6 +110,7 @@ class TreeReader:
         run = session.current if session else None
         notes = [*host.tree.notes, *(session.warnings if session else ())]
         notes += trait_notes(host.reported)
+        notes += _unlisted_notes(self._ledger.fleet, self._evidence, host)
         opened = [host.opened(each) for each in providers.values()]
         guests = seen.domains.keys() | seen.unreadable if seen and seen.domains_complete else None
         return HostView(
@@ -142,6 +145,17 @@ class TreeReader:
             unbooked=dict(sum((Counter(each.unbooked) for each in opened), Counter())),
             builds=host.tree.launches and not host.tree.cannot_build,
             devices=_device_usage(host, providers),
+        )
+
+
+def _unlisted_notes(fleet: FleetView, evidence: Evidence, host: Host) -> Iterator[str]:
+    known = fleet.get(UNBOOKED, host.root)
+    if known and known.rows and not known.is_listed:
+        guests = [named(u, guest_name(fleet, evidence, u)) for u, r in known.guests.items() if r]
+        who = some_of(guests) if guests else "they"
+        yield (
+            f"it has not listed its domains since the reconciler started, so what {who} may be "
+            "using stays taken until it does, or is retired"
         )
 
 

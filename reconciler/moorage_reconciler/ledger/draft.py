@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage_common.exclusive import is_exclusive
 from moorage_reconciler.ledger import codec
-from moorage_reconciler.model.consumer import CONSUMERS, Consumer, totals
+from moorage_reconciler.model.consumer import CONSUMERS, Consumer, plain_uuid, totals
 from moorage_reconciler.model.errors import Conflict, Invalid
 from moorage_reconciler.model.fleet import Fleet, FleetView, Postings, Summary, postings_of
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT
@@ -29,7 +29,7 @@ from moorage_reconciler.model.unbooked import (
 )
 from moorage_reconciler.store.base import Batch, LogRow
 from moorage_reconciler.usage.packing import amounts_of
-from moorage_reconciler.usage.unbooked import recount
+from moorage_reconciler.usage.unbooked import presume_use, recount
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -150,6 +150,8 @@ class Draft(FleetView):
         self._set(CONSUMERS, uuid, consumer)
         if self.changes.get(UNBOOKED) or self._fleet.all(UNBOOKED):
             self._note_recounts(uuid, roots, exclusive)
+        if old is not None:
+            self._presume_use(old, roots)
 
     def count_unbooked(self, roots: Iterable[str] = ()) -> None:
         """Bring `unbooked` up to date with the write so far, and count these hosts afresh."""
@@ -261,6 +263,19 @@ class Draft(FleetView):
         for root in roots:
             if (guests := self._recounts.setdefault(root, set())) is not None:
                 guests.add(guest)
+
+    def _presume_use(self, claim: Consumer, roots: set[str]) -> None:
+        """What it held on a host that has not listed its domains stays taken."""
+        for root in roots:
+            known = self.get(UNBOOKED, root)
+            if (known and known.is_listed) or not (host := self.find_one(HOSTS_BY_ROOT, root)):
+                continue
+            old = known or Unbooked(root, {})
+            is_inherited = not self._fleet.written_since < claim.changed_at <= self.now
+            if (new := presume_use(host, old, claim, is_inherited=is_inherited)) is not old:
+                self._set(UNBOOKED, root, new)
+                if (guests := self._recounts.setdefault(root, set())) is not None:
+                    guests.add(plain_uuid(claim.uuid))
 
     def _set_unbooked(self, old: Unbooked, new: Unbooked | None) -> None:
         if new is old or new == old:

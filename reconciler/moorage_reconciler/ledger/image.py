@@ -15,6 +15,7 @@ from moorage_reconciler.ledger import codec, loading
 from moorage_reconciler.ledger.image_file import Part, UnusableImage, read_parts, read_token
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.table import Changes, Table
+from moorage_reconciler.model.unbooked import UNBOOKED
 from moorage_reconciler.store.sqlite import SqliteStore
 from moorage_reconciler.store.touched import TouchedRecords
 
@@ -34,7 +35,7 @@ def load(store: SqliteStore, tables: Collection[Table[Any]]) -> Changes:
             if changes > max(_FEW_CHANGES, sum(map(len, known.values()))):
                 known.clear()
                 raise UnusableImage("too much has changed since, as after a restore")
-            changed = _Changed(touched, token)
+            changed = _Changed(store, touched, token)
             for table, records in known.items():
                 for key in changed.keys.get(table.name, ()):
                     records.pop(key, None)
@@ -60,11 +61,13 @@ def _records_in(parts: Iterable[Part], tables: Collection[Table[Any]]) -> Change
 class _Changed:
     """The part of the database that the image may lack."""
 
-    def __init__(self, touched: TouchedRecords, token: str) -> None:
-        self._touched = touched
+    def __init__(self, store: SqliteStore, touched: TouchedRecords, token: str) -> None:
+        self._store, self._touched = store, touched
         self.keys = keys = touched.keys_since(token)
         providers = keys.get(PROVIDERS.name, set()) | keys.get(codec.STAMP, set())
         keys[PROVIDERS.name] = keys[codec.STAMP] = providers
 
     def load(self, table: str) -> Iterator[str]:
+        if table == UNBOOKED.name:
+            return self._store.load(table)
         return self._touched.bodies(table, self.keys.get(table, ()))

@@ -22,6 +22,7 @@ from moorage_reconciler.model.instance import INSTANCES, REPEATED_IN_INSTANCES, 
 from moorage_reconciler.model.provider import PROVIDERS, Provider
 from moorage_reconciler.model.shared_tree import shared_tree
 from moorage_reconciler.model.table import Changes, Table
+from moorage_reconciler.model.unbooked import UNBOOKED, Unbooked
 from moorage_reconciler.store.base import RecordReader
 
 R = TypeVar("R")
@@ -56,6 +57,8 @@ def load(
         if table not in (PROVIDERS, CONSUMERS):
             found = list(readers[table]() if table in readers else _records(store, table))
             loaded.setdefault(table, {}).update(zip(map(table.key, found), found, strict=True))
+    loaded[UNBOOKED] = {each.root: each for each in _records(store, UNBOOKED)}
+    _sum_unbooked(loaded[UNBOOKED].values(), providers)
     return loaded
 
 
@@ -129,6 +132,13 @@ def _sum_usage(consumers: Iterable[Consumer], providers: dict[str, Provider]) ->
             f"consumer {consumer.uuid} holds provider {error.args[0]}, which is not stored; "
             "restore a backup"
         ) from None
+
+
+def _sum_unbooked(counts: Iterable[Unbooked], providers: dict[str, Provider]) -> None:
+    for row in chain.from_iterable(each.rows for each in counts):
+        if provider := providers.get(row.provider):
+            amount = provider.unbooked.get(row.resource_class, 0) + row.amount
+            force_setattr(provider, "unbooked", provider.unbooked | {row.resource_class: amount})
 
 
 def _hosts(store: RecordReader) -> Iterator[Host]:

@@ -10,13 +10,11 @@ from msgspec.structs import replace
 from moorage_reconciler.ledger import codec, image, loading, replay
 from moorage_reconciler.ledger.clock import Clock
 from moorage_reconciler.ledger.draft import Draft
-from moorage_reconciler.ledger.unbooked import note_stored_domains, worth_sharing
+from moorage_reconciler.ledger.unbooked import worth_storing
 from moorage_reconciler.model.fleet import Fleet, Watcher
-from moorage_reconciler.model.healing import LAST_LISTS
-from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.table import Changes, Table
 from moorage_reconciler.model.unbooked import UNBOOKED, Unbooked
-from moorage_reconciler.store.base import Batch, Position, SharedStore, Store, Superseded
+from moorage_reconciler.store.base import Position, SharedStore, Store, Superseded
 from moorage_reconciler.store.sqlite import SqliteStore
 
 T = TypeVar("T")
@@ -46,10 +44,16 @@ class Replica:
         """Find out what became of a commit that failed."""
         await _on(executor, self._store.fence)
         self.fleet.apply(await _on(executor, self._read_again))
-        await self._count_stored_domains(executor)
+        self.fleet.written_since = self._clock()
+        draft = await _on(executor, self._count_again)
+        if draft.batch:
+            await _on(executor, self._store.commit, draft.batch)
+        self.publish(draft)
 
     def prepare(self, draft: Draft) -> None:
-        """Its batch is about to be committed."""
+        """Its batch is about to be committed. What is unbooked is stored with it."""
+        if counted := draft.changes.get(UNBOOKED):
+            draft.batch.records.update(_unbooked_rows(self.fleet.records(UNBOOKED), counted))
 
     def publish(self, draft: Draft) -> None:
         if any(draft.changes.values()):
@@ -61,14 +65,17 @@ class Replica:
 
     def _read_again(self) -> Changes:
         store, tables = self._store, self.fleet.tables
-        changes = self._differences(
+        loaded = (
             image.load(store, tables)
             if isinstance(store, SqliteStore)
             else loading.load(store, tables)
         )
-        # The stored providers have nothing unbooked, so that count begins again.
-        reported = self.fleet.records(UNBOOKED).items()
-        return changes | {UNBOOKED: {root: replace(each, rows=()) for root, each in reported}}
+        for known in self.fleet.all(UNBOOKED):
+            if known.is_listed:  # Its agent will not list the same domains again.
+                stored = loaded[UNBOOKED].get(known.root) or Unbooked(known.root, {})
+                count = {"guests": stored.guests, "blocked": stored.blocked, "rows": stored.rows}
+                loaded[UNBOOKED][known.root] = replace(known, **count)
+        return self._differences(loaded)
 
     def _differences(self, loaded: Changes) -> Changes:
         """Cut it down to what turns memory into it."""
@@ -78,23 +85,16 @@ class Replica:
                     del stored[key]
         return loaded
 
-    async def _count_stored_domains(self, executor: Executor) -> None:
-        def count() -> Changes:
-            draft = Draft(self.fleet, self._clock())
-            for last in draft.all(LAST_LISTS) if LAST_LISTS in self.fleet.tables else ():
-                note_stored_domains(draft, last)
-            draft.count_unbooked(self.fleet.records(UNBOOKED))
-            return draft.changes
-
-        if counted := await _on(executor, count):
-            self.fleet.apply(counted)
+    def _count_again(self) -> Draft:
+        """A commit in doubt may have stored the count of a report that was then not accepted."""
+        draft = Draft(self.fleet, self._clock())
+        draft.count_unbooked(each.root for each in self.fleet.all(UNBOOKED) if each.is_listed)
+        self.prepare(draft)
+        return draft
 
 
 class SharedReplica(Replica):
-    """It knows its place in the log of commits, so it loads only once, and outlives the terms.
-
-    What domains use beyond their claims decides what is on offer, so here that count is stored too.
-    """
+    """It knows its place in the log of commits, so it loads only once, and outlives the terms."""
 
     _store: SharedStore
 
@@ -120,19 +120,13 @@ class SharedReplica(Replica):
     async def load(self, executor: Executor) -> None:
         position, changes = await _on(executor, self._read_snapshot)
         self.fleet.apply(changes)
-        if position.is_origin:  # A backup has no counts, so each reconciler makes the same ones.
-            await self._count_stored_domains(executor)
-            self.forget_domains()
         self.position = position
 
     async def lead(self, executor: Executor) -> None:
         await _on(executor, self._store.fence)
         if not await self.follow(executor):
             await self.load(executor)
-        if self._store.head.is_origin and (counted := self.fleet.records(UNBOOKED)):
-            rows = _unbooked_rows({}, counted)
-            await _on(executor, self._store.commit, Batch(rows))
-            self.position = self._store.head
+        self.fleet.written_since = self._clock()
 
     async def recover(self, executor: Executor) -> None:
         await _on(executor, self._store.fence)
@@ -143,8 +137,7 @@ class SharedReplica(Replica):
             raise Superseded("the database is not as this reconciler left it")
 
     def prepare(self, draft: Draft) -> None:
-        if counted := draft.changes.get(UNBOOKED):
-            draft.batch.records.update(_unbooked_rows(self.fleet.records(UNBOOKED), counted))
+        super().prepare(draft)
         self._in_doubt = draft
 
     def publish(self, draft: Draft) -> None:
@@ -156,17 +149,11 @@ class SharedReplica(Replica):
         """Be as any standby is. What agents told one term is worthless in the next."""
         self._in_doubt = None
         if known := self.fleet.records(UNBOOKED):
-            self.fleet.apply({UNBOOKED: {root: worth_sharing(e) for root, e in known.items()}})
+            self.fleet.apply({UNBOOKED: {root: worth_storing(e) for root, e in known.items()}})
 
     def _read_snapshot(self) -> tuple[Position, Changes]:
         with self._store.snapshot() as snapshot:
-            loaded = loading.load(snapshot, [*self.fleet.tables, UNBOOKED])
-        providers = loaded[PROVIDERS]
-        for row in (row for each in loaded[UNBOOKED].values() for row in each.rows):
-            if provider := providers.get(row.provider):
-                amount = provider.unbooked.get(row.resource_class, 0) + row.amount
-                unbooked = provider.unbooked | {row.resource_class: amount}
-                providers[row.provider] = replace(provider, unbooked=unbooked)
+            loaded = loading.load(snapshot, self.fleet.tables)
         return snapshot.position, self._differences(loaded)
 
 
@@ -177,7 +164,7 @@ def _unbooked_rows(
     return {
         (UNBOOKED.name, root): codec.encode(new) if new else None
         for root, each in after.items()
-        if (new := worth_sharing(each)) != worth_sharing(before.get(root))
+        if (new := worth_storing(each)) != worth_storing(before.get(root))
     }
 
 

@@ -1,15 +1,17 @@
 """Telling the ledger which domains a host has, so that what they use is never on offer."""
 
 from collections.abc import Collection
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from moorage_common.exclusive import is_exclusive, shared_functions_of
 from moorage_common.wire.domain import Domain
 from moorage_reconciler.ledger.draft import Draft
-from moorage_reconciler.model.healing import LastList
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.unbooked import UNBOOKED, Unbooked
+
+T = TypeVar("T")
 
 
 def note_domains(
@@ -18,30 +20,28 @@ def note_domains(
     domains: dict[str, Domain],
     unreadable: Collection[str],
     began_after: float | None,
+    *,
+    is_complete: bool = True,
 ) -> None:
     """`began_after` is a time that the scan is proven to be younger than."""
     if host := draft.get(HOSTS, host_id):
         old = draft.get(UNBOOKED, host.root) or Unbooked(host.root, {})
         gone = {uuid: at for uuid, at in old.gone.items() if at >= (began_after or 0.0)}
+        if not is_complete:  # What was stored is no part of the evidence.
+            unreadable = {*unreadable, *old.unreadable.difference(domains)}
+            domains = old.domains | domains
         present = {u: each for u, each in domains.items() if u not in gone} if gone else domains
         new = replace(old, domains=present, unreadable=frozenset(unreadable), gone=gone)
-        draft.put(UNBOOKED, new)
-        if old.rows and new == old:  # The count may be of domains that another reconciler knew.
-            draft.count_unbooked([host.root])
+        draft.put(UNBOOKED, replace(new, is_listed=True, presumed={}) if is_complete else new)
 
 
-def domains_to_store(draft: Draft, root: str) -> tuple[Domain, ...]:
-    draft.count_unbooked()
-    known = draft.get(UNBOOKED, root)
-    return tuple(_holding_hardware(known).values()) if known and known.rows else ()
-
-
-def worth_sharing(known: Unbooked | None) -> Unbooked | None:
-    """What standbys hold: the count, and the domains that the next count must not miss."""
+def worth_storing(known: Unbooked | None) -> Unbooked | None:
+    """What a restart and a standby begin with: the count, and the domains that name hardware."""
     if known is None or not known.rows:
         return None
     guests = {uuid: rows for uuid, rows in known.guests.items() if rows}
-    return replace(known, domains=_holding_hardware(known), gone={}, guests=guests)
+    domains = _holding_hardware(known)
+    return Unbooked(known.root, domains, known.unreadable, {}, guests, known.blocked, known.rows)
 
 
 def _holding_hardware(known: Unbooked) -> dict[str, Domain]:
@@ -54,17 +54,14 @@ def _holding_hardware(known: Unbooked) -> dict[str, Domain]:
     }
 
 
-def note_stored_domains(draft: Draft, last: LastList) -> None:
-    """They count until their host gives a complete list."""
-    if last.unbooked:
-        old = draft.get(UNBOOKED, last.root) or Unbooked(last.root, {})
-        stored = {each.uuid: each for each in last.unbooked if each.uuid not in old.gone}
-        draft.put(UNBOOKED, replace(old, domains=stored | old.domains))
-
-
 def note_removed(draft: Draft, host_id: str, uuid: str) -> None:
     """Its agent has removed the domain, so its room is free before the next scan says so."""
-    host = draft.get(HOSTS, host_id)
-    if host and (old := draft.get(UNBOOKED, host.root)):
-        present = {each: domain for each, domain in old.domains.items() if each != uuid}
-        draft.put(UNBOOKED, replace(old, domains=present, gone=old.gone | {uuid: draft.now}))
+    if host := draft.get(HOSTS, host_id):
+        old = draft.get(UNBOOKED, host.root) or Unbooked(host.root, {})
+        new = replace(old, domains=_without(old.domains, uuid), gone=old.gone | {uuid: draft.now})
+        guests, presumed = _without(old.guests, uuid), _without(old.presumed, uuid)
+        draft.put(UNBOOKED, replace(new, guests=guests, presumed=presumed))
+
+
+def _without(by_guest: dict[str, T], uuid: str) -> dict[str, T]:
+    return {each: value for each, value in by_guest.items() if each != uuid}

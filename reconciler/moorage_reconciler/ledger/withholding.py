@@ -65,7 +65,8 @@ def taken_over(draft: Draft, replaced: Replaced) -> Iterator[tuple[str, Allocati
 def follow_claims(draft: Draft, replaced: Replaced) -> None:
     for guest, row, _, host, card, provider in _changes(draft, replaced):
         reported = draft.get(UNBOOKED, host.root) or Unbooked(host.root, {})
-        if not (row.amount or guest in reported.domains or guest in reported.unreadable):
+        counted = (reported.domains, reported.unreadable, reported.presumed)
+        if not (row.amount or any(guest in each for each in counted)):
             host = without_holders(host, [guest])  # Nothing counts its devices as used any more.
         address = card.address or ""
         claim = draft.get(CONSUMERS, guest) or replaced[guest]

@@ -1,5 +1,6 @@
 """The fleet in memory: every record, the provider trees, and indexes over them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
@@ -87,10 +88,12 @@ class Fleet(FleetView):
         self._summaries: dict[type[Summary], Any] = {}
         self._followed: tuple[Touched, int] = ((), 0)
         """The writes of a draft, and how many of them the summaries reflect."""
+        self.written_since = math.inf
+        """When this reconciler began to write it. Another may have known of earlier domains."""
 
     @property
     def tables(self) -> Collection[Table[Any]]:
-        """Those that are stored."""
+        """Those that are stored as they are."""
         return [table for table in self._records if table not in (UNBOOKED, _TREES)]
 
     @property

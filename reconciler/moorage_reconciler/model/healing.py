@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-from moorage_common.wire.domain import Domain
 from moorage_reconciler.model.table import Index, Record, Table
 
 
@@ -29,8 +28,6 @@ class LastList(Record, frozen=True):
     """Of the last complete list, like `libvirt`."""
     persistent: tuple[str, ...] = ()
     """Its persistent domains, sorted, if it has several."""
-    unbooked: tuple[Domain, ...] = ()
-    """Those that used something exclusive beyond their claims."""
 
 
 DoubtCause = Literal["vanished", "libvirt"]

@@ -1,4 +1,4 @@
-"""What each host's reported domains use beyond their claims. It is held in memory only."""
+"""What each host's domains use beyond their claims. `ledger/unbooked.py` says what is stored."""
 
 from moorage_common.wire.domain import Domain
 from moorage_reconciler.model.consumer import Rows
@@ -20,6 +20,10 @@ class Unbooked(Record, frozen=True):
     """What no guest is charged for and none can be given, such as the rest of a held core."""
     rows: Rows = ()
     """The sum."""
+    is_listed: bool = False
+    """Whether `domains` rests on a complete list. Until it does, the last count stands."""
+    presumed: dict[str, Rows] = {}
+    """Until then too: for each guest whose claim has changed, all that it may be using here."""
 
 
 UNBOOKED = Table("unbooked", Unbooked, key=lambda each: each.root)

@@ -123,6 +123,8 @@ def too_little(
         return Refusal("fully_reserved", summary, gap, detail, for_tenant=told)
     summary = f"too little free {name} (needs {amount})"
     detail = f"needs {amount} {name} and has {free} free: {amount - free} short"
+    if taken := sum(each.unbooked.get(name, 0) for each in holders):
+        detail += f"; guests may be using {taken} that no claim counts (see `moorage tree`)"
     return Refusal("too_little_free", summary, gap, detail, for_tenant=told)
 
 

@@ -69,11 +69,6 @@ class Position(NamedTuple):
     writer: int
     """Random, so that no place in another history is equal."""
 
-    @property
-    def is_origin(self) -> bool:
-        """Whether nothing was committed since the ledger was made, migrated or restored."""
-        return self.offset == 0
-
 
 class Commits(NamedTuple):
     records: Mapping[tuple[str, str], str | None]

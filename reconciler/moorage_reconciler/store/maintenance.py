@@ -36,8 +36,6 @@ from moorage_reconciler.store.schema import read_one_state, tables_of
 from moorage_reconciler.store.sqlite import DatabaseInUse, SqliteStore, locked
 
 _NOT_DATA = ("alembic_version", "commit_log", "lease", *touched.TABLES)
-_NOT_DATA_KIND = "unbooked"
-"""It is kept for standbys, and would grow stale in SQLite. Reconcilers count it again."""
 
 
 def version(location: Location) -> str | None:
@@ -180,8 +178,7 @@ def _copy(source: Connection, target: Connection, tables: list[Table]) -> int:
             for side in (source, target)
         )
         target.execute(delete(new))
-        data = select(old).where(old.c.kind != _NOT_DATA_KIND) if "kind" in old.c else select(old)
-        rows = source.execute(data, execution_options={"yield_per": 2000})
+        rows = source.execute(select(old), execution_options={"yield_per": 2000})
         for chunk in rows.mappings().partitions():
             target.execute(insert(new), [_as_text(row) for row in chunk])
     records.fold(target)
@@ -195,5 +192,5 @@ def _as_text(row: RowMapping) -> dict[str, object]:
 
 def _count(connection: Connection, ignoring: str = "") -> int:
     kind = tables_of(connection).records.c.kind
-    counted = select(func.count()).where(kind.not_in([ignoring, _NOT_DATA_KIND]))
+    counted = select(func.count()).where(kind != ignoring)
     return connection.scalar(counted) or 0

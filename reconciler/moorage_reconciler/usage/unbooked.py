@@ -16,14 +16,22 @@ from moorage_common.exclusive import (
 )
 from moorage_common.wire.domain import Domain
 from moorage_common.wire.tree import HostTree, WantedProvider
-from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER, Rows
+from moorage_reconciler.model.consumer import (
+    CONSUMERS,
+    CONSUMERS_BY_PROVIDER,
+    HELD_ROOM,
+    MIGRATION,
+    Consumer,
+    Rows,
+    plain_uuid,
+)
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.instance import INSTANCES, migration_claims
 from moorage_reconciler.model.on_host import providers_of
 from moorage_reconciler.model.provider import Inventory, Provider
 from moorage_reconciler.model.unbooked import Unbooked
-from moorage_reconciler.usage.compute import HUGEPAGES_PREFIX, PCPU, is_compute
+from moorage_reconciler.usage.compute import DISK_GB, HUGEPAGES_PREFIX, PCPU, is_compute
 from moorage_reconciler.usage.devices import attachable_classes
 from moorage_reconciler.usage.domain import UsageMeter
 from moorage_reconciler.usage.packing import Pair, amounts_of, as_rows
@@ -36,7 +44,9 @@ def recount(
     """Count these guests again, whose claims have changed. Without any, count the whole host."""
     count = _Count(fleet, host, old)
     if guests is None:
-        counted, blocked = count.guests([*old.domains, *count.awaited()], {}), count.blocked()
+        counted, blocked = count.guests([*old.domains, *count.undescribed()], {}), count.blocked()
+        if not old.is_listed:
+            blocked = as_rows(amounts_of(blocked) | amounts_of(old.blocked))
     else:
         others = {uuid: rows for uuid, rows in old.guests.items() if uuid not in guests}
         counted, blocked = count.guests(guests, others), old.blocked
@@ -49,10 +59,45 @@ def recount(
     return replace(old, guests=counted, blocked=blocked, rows=as_rows(total))
 
 
+def presume_use(host: Host, old: Unbooked, claim: Consumer, *, is_inherited: bool) -> Unbooked:
+    """The claim is about to change on a host that has not listed its domains, so may have its own.
+
+    One that `is_inherited` from before a restart or a takeover stands in for the evidence that was
+    lost. Of a later one only the hardware counts, or claims that come and go would fill the host.
+    """
+    guest, wanted = plain_uuid(claim.uuid), _wanted_by_uuid(host)
+    is_guest = claim.type != HELD_ROOM and (is_inherited or claim.type != MIGRATION)
+    is_here = any(row.provider in wanted for row in claim.allocations)
+    if not (is_guest and is_here) or guest in old.domains or guest in old.gone:
+        return old
+    used = amounts_of(
+        row
+        for row in claim.allocations
+        if (is_inherited or is_exclusive(row.resource_class))
+        and _is_for_domains(row.resource_class, wanted.get(row.provider), row.provider == host.pool)
+    )
+    if guest in old.presumed:
+        used |= amounts_of(old.presumed[guest])
+    else:
+        used += amounts_of(old.guests.get(guest, ()))
+    return replace(old, presumed=old.presumed | {guest: as_rows(used)}) if used else old
+
+
+def _is_for_domains(name: str, provider: WantedProvider | None, is_pool: bool) -> bool:
+    """Unlike bandwidth or an operator's class, which a release frees whatever still runs."""
+    if provider is None:
+        return is_pool and name == DISK_GB
+    return is_compute(name) or name == DISK_GB or name in attachable_classes(provider)
+
+
+def _wanted_by_uuid(host: Host) -> dict[str, WantedProvider]:
+    return {host.providers[each.key]: each for each in host.tree.providers}
+
+
 class _Count:
     def __init__(self, fleet: FleetView, host: Host, old: Unbooked) -> None:
         self._fleet, self._host, self._old = fleet, host, old
-        self._wanted = {host.providers[each.key]: each for each in host.tree.providers}
+        self._wanted = _wanted_by_uuid(host)
         self.pages = [
             (uuid, name)
             for uuid, each in self._wanted.items()
@@ -68,8 +113,11 @@ class _Count:
     def _meter(self) -> UsageMeter:
         return UsageMeter(self._host, self._providers)
 
-    def awaited(self) -> list[str]:
-        """The guests that have a claim beside cores of several threads, and no domain yet."""
+    def undescribed(self) -> list[str]:
+        """The guests that may take more than their claims, though no domain says so."""
+        if not self._old.is_listed:
+            return sorted((self._old.guests | self._old.presumed).keys() - self._old.domains.keys())
+        # Those that have a claim beside cores of several threads, and no domain yet.
         nodes = (uuid for uuid, each in self._wanted.items() if each.cores)
         claims = (
             claim for uuid in nodes for claim in self._fleet.find(CONSUMERS_BY_PROVIDER, uuid)
@@ -82,7 +130,10 @@ class _Count:
             claim = self._fleet.get(CONSUMERS, uuid)
             held = claim.allocations if claim else ()
             if (domain := self._old.domains.get(uuid)) is None:
-                if rest := self._rest_of_cores(uuid, held):
+                rest = self._rest_of_cores(uuid, held)
+                if not self._old.is_listed:
+                    rest = as_rows(amounts_of(rest) | self._presumed_beyond(uuid, held))
+                if rest:
                     counted[uuid] = rest
             elif not self._meter.is_right(domain, held):
                 parked = migration_claims(self._fleet, uuid)
@@ -104,6 +155,22 @@ class _Count:
             # A definition that a migration left behind runs nothing, but still names hardware.
             return tuple(row for row in rows if is_exclusive(row.resource_class))
         return rows
+
+    def _presumed_beyond(self, uuid: str, held: Rows) -> Counter[Pair]:
+        if uuid in self._old.presumed:
+            used, booked = amounts_of(self._old.presumed[uuid]), amounts_of(held)
+        else:
+            used, booked = amounts_of(self._old.guests.get(uuid, ())), Counter()
+        beyond = used - booked
+        for name in {name for _, name in beyond if is_compute(name)}:
+            homes = {each for each, wanted in self._wanted.items() if name in wanted.inventories}
+            if moved := [pair for pair in beyond if pair[1] == name and pair[0] not in homes]:
+                # The host's layout has changed since, and nothing says on which node the guest is.
+                amount = sum(n for pair, n in used.items() if pair[1] == name)
+                amount -= sum(booked[each, name] for each in homes)
+                beyond -= Counter({pair: beyond[pair] for pair in moved})
+                beyond |= Counter({(each, name): amount for each in homes})
+        return beyond
 
     def _rest_of_cores(self, uuid: str, held: Rows) -> Rows:
         """A launch will get whole cores, so it takes more threads than it has vCPUs."""

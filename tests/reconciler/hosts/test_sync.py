@@ -29,9 +29,11 @@ async def refusal(site, agent):
 
 async def test_a_quiet_report_writes_nothing(site):
     agent = await site.join("h1")
-    before, commits = site.providers(), site.ledger.commits
-    for _ in range(3):
-        await site.report(agent.start(domain("vm")))
+    before = site.providers()
+    await site.report(agent.start(domain("vm")))  # What it uses without a claim is stored.
+    commits = site.ledger.commits
+    for state in ("running", "paused", "running"):
+        await site.report(agent.start(domain("vm", state=state)))
     stored = {name: replace(each, unbooked={}) for name, each in site.providers().items()}
     assert (stored, site.ledger.commits, await site.journal()) == (before, commits, [])
     assert list(site.parts.evidence[agent.host_id].domains) == [uuid_of("vm")]

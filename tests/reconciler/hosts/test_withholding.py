@@ -177,10 +177,10 @@ async def test_a_vf_that_a_guest_has_counts_once_until_the_guest_is_gone(site, c
 
 @pytest.mark.parametrize("claimed_first", [True, False])
 async def test_a_vf_stays_off_offer_when_its_claim_goes_before_the_host_is_heard(claimed_first):
-    """A domain that was listed before its claim is remembered, and counts for the VF itself."""
+    """The guest may still run, and counts for the VF itself."""
     store = MemoryStore()
     async with open_site(store=store) as site:
-        site.agent = await site.join("h", tree())
+        agent = site.agent = await site.join("h", tree())
         if claimed_first:
             await site.claim("vm", {H_PF: {VF: 1}})
         await start(site, VFS[0])
@@ -189,7 +189,12 @@ async def test_a_vf_stays_off_offer_when_its_claim_goes_before_the_host_is_heard
         await withhold(site, VFS[0])
     async with open_site(store=store) as site:
         await site.release("vm")
-        assert (reserved(site, H_PF), free(site, H_PF)) == (1 if claimed_first else 0, 3)
+        assert (reserved(site, H_PF), free(site, H_PF)) == (0, 3)
+    async with open_site(store=store) as restarted:
+        assert free(restarted, H_PF) == 3
+        agent.domains.clear()
+        await restarted.report(agent)
+        assert (reserved(restarted, H_PF), free(restarted, H_PF)) == (1, 3)
 
 
 async def test_a_card_that_a_guest_has_is_reserved_and_no_drift(site):

@@ -341,13 +341,33 @@ async def is_fresh(ledger):
         return True
 
 
+async def test_what_is_released_after_a_takeover_is_not_offered_until_its_host_reports(start, url):
+    first, second, third, agent = await start(url).lead(), start(url), start(url), with_a_gpu()
+    card = f"h1-gpu-{GPU}"
+    await agent.start(domain("vm", 1, 512, pci_devices=(GPU,))).sync(first.sync)
+    held = {card: {"PGPU": 1}, "h1-numa0": {"VCPU": 1, "MEMORY_MB": 512}}
+    uuids = {name: first.ledger.fleet.find_one(PROVIDERS_BY_NAME, name).uuid for name in held}
+    claim = replace(consumer("vm", {}), allocations=rows_of({uuids[n]: held[n] for n in held}))
+    await first.ledger.write(lambda draft: write_claims(draft, [claim]))
+    await first.term.aclose()
+
+    def room(fleet):
+        return free(fleet, card, "PGPU"), free(fleet, "h1-numa0", "VCPU")
+
+    await (await second.lead()).ledger.write(lambda draft: release(draft, claim.uuid))
+    assert room(second.ledger.fleet) == room(await first.read()) == (0, 7)
+    await second.term.aclose()
+    assert room((await third.lead()).ledger.fleet) == (0, 7)
+    agent.domains.clear()
+    await agent.sync(third.sync)
+    assert room(third.ledger.fleet) == room(await first.read()) == (1, 8)
+
+
 async def test_a_restore_makes_followers_load_and_offers_no_held_device(start, url, tmp_path):
     location, backup = Location.parse(url, None), tmp_path / "backup.db"
     active, standby, agent = await start(url).lead(), start(url), with_a_gpu()
     await agent.start(domain("vm", 1, pci_devices=(GPU,))).sync(active.sync)
     maintenance.backup(location, backup)
-    with contextlib.closing(sqlite3.connect(backup)) as copy:
-        assert not copy.execute("SELECT * FROM records WHERE kind = 'unbooked'").fetchall()
     await active.add("later")
     await standby.read()
     await active.close()

@@ -19,6 +19,7 @@ from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.tables import TABLES
+from moorage_reconciler.model.unbooked import Unbooked
 from moorage_reconciler.store import maintenance, records
 from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.revisions import HEAD
@@ -115,7 +116,7 @@ async def test_what_has_not_changed_is_not_read_from_the_database(store, monkeyp
         loading, "decode", lambda kind, found: (read.append(e) or e for e in decode(kind, found))
     )
     assert all(image.load(store, TABLES).values())
-    assert [each.name for each in read] == ["new"]
+    assert [each.name for each in read if not isinstance(each, Unbooked)] == ["new"]
 
 
 async def test_an_edit_by_hand_is_loaded(store):

@@ -290,7 +290,7 @@ class Simulation:
             seen = old.after(Scan(self.clock(), since, 60.0, {}, news))
             if self.ledger.fleet.get(HOSTS, host.id).fenced:
                 await self.ledger.write(functools.partial(note_heard, host.id))
-            if news:
+            if news or host.id not in reports:
                 await self.ledger.write(lambda d: note_domains(d, host.id, seen.domains, (), since))
             reports[host.id] = seen
 
