@@ -9,6 +9,7 @@ from moorage_reconciler.model.errors import Conflict, Forbidden, Unauthenticated
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_NAME
 from moorage_reconciler.model.lookup import new_name
+from moorage_reconciler.model.table import Index
 from moorage_reconciler.model.token import (
     CREDENTIALS_BY_HOST,
     CREDENTIALS_BY_NAME,
@@ -21,6 +22,7 @@ from moorage_reconciler.model.token import (
 )
 
 _ANY_HOST = "*"
+_JOIN_TOKENS = Index(TOKENS, lambda token: token.roles & {JOIN_ROLE})
 
 
 def require_host(fleet: FleetView, caller: Caller, host_id: str, name: str | None = None) -> None:
@@ -46,8 +48,8 @@ def revoke_credentials(draft: Draft, host_id: str) -> None:
 
 def add_join_token(draft: Draft, wanted: NewJoinToken, secret: str) -> Token:
     host = new_name(wanted.host, "host") if wanted.host else _ANY_HOST
-    for old in list(draft.all(TOKENS)):
-        if JOIN_ROLE in old.roles and (old.expires_at or 0) < draft.now:
+    for old in draft.find(_JOIN_TOKENS, JOIN_ROLE):
+        if (old.expires_at or 0) < draft.now:
             draft.delete(TOKENS, old.hash)
     token = _token(JOIN_ROLE, host, hash_secret(secret), draft.now)
     token = replace(token, expires_at=draft.now + wanted.expires_in, uses_left=wanted.uses)

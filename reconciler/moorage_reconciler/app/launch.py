@@ -45,7 +45,7 @@ _TIDY_SECONDS = 600.0
 def add_launch(parts: Parts) -> None:
     ledger = parts.ledger
     tracker = Tracker(ledger, parts.evidence, lambda: parts.config.launch)
-    scheduler = Scheduler(tracker)
+    scheduler = Scheduler(tracker, parts.ranking)
     builds = BuildService(tracker, parts.stopping)
     sources = add_sources(parts, tracker)
     instances = InstanceService(tracker, sources, scheduler)

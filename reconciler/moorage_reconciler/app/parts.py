@@ -19,6 +19,7 @@ from moorage_reconciler.ledger.metrics import MetricSource
 from moorage_reconciler.model.errors import Unavailable
 from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.model.link import LinkKind
+from moorage_reconciler.scheduling.ranking import Ranking
 
 if TYPE_CHECKING:
     from moorage_reconciler.app.placement_conf import PlacementConf
@@ -49,6 +50,8 @@ class Parts:
     evidence: Evidence = field(default_factory=Evidence)
     witnesses: dict[str, HostEvidence] = field(default_factory=dict)
     """What agents on Nova's hypervisors have seen, by host name."""
+    ranking: Ranking | None = None
+    """Of the hosts, if this reconciler made one as a standby."""
     routes: list[object] = field(default_factory=list)
     link_services: dict[LinkKind, LinkService] = field(default_factory=dict)
     nova_events: ASGIApp | None = None

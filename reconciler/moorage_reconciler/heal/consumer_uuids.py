@@ -5,27 +5,26 @@ An older release, and a Placement that is imported, store a consumer's UUID as i
 
 import asyncio
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from moorage_reconciler.ledger.bulk import slices
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import CONSUMERS, NOBODY, Consumer, plain_uuid
-from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.healing import HOLDS
-from moorage_reconciler.model.table import Changes
+from moorage_reconciler.model.table import Changes, Index
 from moorage_reconciler.usage.packing import amounts_of, as_rows
+
+_MISSPELT = Index(CONSUMERS, lambda each: () if plain_uuid(each.uuid) == each.uuid else ("all",))
 
 
 class UuidNormalizer:
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._misspelt: set[str] = set()
+        self._ledger, self._fleet = ledger, ledger.fleet
         self._found = asyncio.Event()
         self._found.set()
-        self._has_seen_all = False
+        self._is_indexed = False
         ledger.watch(self._note)
 
     async def work(self) -> None:
@@ -34,26 +33,15 @@ class UuidNormalizer:
             await self.catch_up()
 
     async def catch_up(self) -> None:
-        if not self._has_seen_all:
-            await self._ledger.run(self._look_at_all())
-        for typed in list(self._misspelt):
+        await self._ledger.run(self._fleet.build_index(_MISSPELT))
+        self._is_indexed = True
+        for typed in list(self._fleet.keys_with(_MISSPELT, "all")):
             await self._ledger.write(functools.partial(_respell, typed))
-            self._misspelt.discard(typed)
-        if not self._misspelt:
+        if not self._fleet.postings(_MISSPELT):
             self._found.clear()
 
-    def _look_at_all(self) -> Steps[None]:
-        for some in slices(list(self._ledger.fleet.records(CONSUMERS))):
-            self._look_at(some)
-            yield
-        self._has_seen_all = True
-
-    def _note(self, changes: Changes, _roots: Collection[str]) -> None:
-        self._look_at(uuid for uuid, claim in changes.get(CONSUMERS, {}).items() if claim)
-
-    def _look_at(self, uuids: Iterable[str]) -> None:
-        self._misspelt.update(uuid for uuid in uuids if plain_uuid(uuid) != uuid)
-        if self._misspelt:
+    def _note(self, _changes: Changes, _roots: Collection[str]) -> None:
+        if self._is_indexed and self._fleet.postings(_MISSPELT):
             self._found.set()
 
 

@@ -127,7 +127,7 @@ class Healer:
     ) -> HealReport:
         ledger = self._ledger
         async with runs.next() as run:
-            policy = self._policy(request, report_only)
+            policy = await self._policy(request, report_only)
             fleet, evidence = ledger.fleet.snapshot(), self._evidence.snapshot()
             context = HealContext(fleet, evidence, self._memory, policy, ledger.clock())
             plan = await runs.think(plan_heal(context, runs.checked))
@@ -191,7 +191,7 @@ class Healer:
             remember(self._memory.repaired_at, edit.uuid, draft.now)
         return finding.done()
 
-    def _policy(self, request: HealRequest, report_only: Collection[str]) -> HealPolicy:
+    async def _policy(self, request: HealRequest, report_only: Collection[str]) -> HealPolicy:
         config = self._config()
         return HealPolicy(
             grace=config.grace_for(request),
@@ -201,7 +201,7 @@ class Healer:
             agreed=request.grace_seconds == 0,
             kinds=kinds_meant(request.kinds, KINDS),
             only_host=request.host and self._host_id(request.host),
-            only_guest=request.consumer and self._guest_uuid(request.consumer),
+            only_guest=request.consumer and await self._guest_uuid(request.consumer),
         )
 
     def _host_id(self, typed: str) -> str:
@@ -210,8 +210,8 @@ class Healer:
             return host.id
         raise NotFound(f"there is no host {typed!r}{did_you_mean(typed, host_names(fleet))}")
 
-    def _guest_uuid(self, typed: str) -> str:
-        uuid = guest_uuid(self._ledger.fleet, self._evidence, typed)
+    async def _guest_uuid(self, typed: str) -> str:
+        uuid = await self._ledger.run(guest_uuid(self._ledger.fleet, self._evidence, typed))
         if self._ledger.fleet.get(CONSUMERS, uuid) or self._evidence.hosts_listing(uuid):
             return uuid
         raise NotFound(f"no consumer or domain has the UUID {typed!r}")

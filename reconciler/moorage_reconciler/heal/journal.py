@@ -86,13 +86,15 @@ class Journal:
     def _uuids(self, fleet: FleetView, typed: Iterable[str]) -> Steps[set[str]]:
         uuids = set()
         for each in typed:
-            uuids.add(each if fleet.get(HOLDS, each) else self._held_guest(fleet, each))
+            uuids.add(
+                each if fleet.get(HOLDS, each) else (yield from self._held_guest(fleet, each))
+            )
             yield
         return uuids
 
-    def _held_guest(self, fleet: FleetView, typed: str) -> str:
+    def _held_guest(self, fleet: FleetView, typed: str) -> Steps[str]:
         try:
-            return guest_uuid(fleet, self._evidence, typed)
+            return (yield from guest_uuid(fleet, self._evidence, typed))
         except NotFound:
             held = [e for e in fleet.all(HOLDS) if loose(e.guest_name or "") == loose(typed) != ""]
             if len(held) > 1:
@@ -132,7 +134,7 @@ class Journal:
 
     async def _consumer(self, typed: str) -> str:
         fleet = self._ledger.fleet
-        uuid = guest_uuid(fleet, self._evidence, typed)
+        uuid = await self._ledger.run(guest_uuid(fleet, self._evidence, typed))
         known = fleet.get(CONSUMERS, uuid) or fleet.get(INSTANCES, uuid)
         if known or self._evidence.hosts_listing(uuid) or await self._mentions("consumer", uuid):
             return uuid

@@ -43,6 +43,7 @@ from moorage_reconciler.model.instance import INSTANCES
 from moorage_reconciler.model.lookup import find_host, lookup_host, lookup_provider
 from moorage_reconciler.model.on_host import consumers_on
 from moorage_reconciler.model.provider import Provider, Tree
+from moorage_reconciler.model.steps import in_order
 from moorage_reconciler.model.unbooked import UNBOOKED
 from moorage_reconciler.scheduling.words import some_of
 from moorage_reconciler.usage.devices import attachable_classes
@@ -67,7 +68,7 @@ class TreeReader:
     def _hosts(self) -> Steps[HostList]:
         fleet = self._ledger.fleet
         views = []
-        for listed in sorted(fleet.all(HOSTS), key=lambda each: each.name):
+        for listed in (yield from in_order(list(fleet.all(HOSTS)), lambda each: each.name)):
             if host := fleet.get(HOSTS, listed.id):
                 views.append(self._host(host))
             yield

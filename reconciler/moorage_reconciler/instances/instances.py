@@ -5,7 +5,7 @@ import uuid
 
 from msgspec.structs import replace
 
-from moorage_common.typed import as_id, as_uuid, name_meant
+from moorage_common.typed import as_id, as_uuid, loose, name_meant
 from moorage_common.validation import did_you_mean
 from moorage_common.wire.base import FieldProblem
 from moorage_common.wire.instances import (
@@ -43,6 +43,7 @@ from moorage_reconciler.model.instance import (
 )
 from moorage_reconciler.model.lookup import find_host, new_name, projects_in_use
 from moorage_reconciler.model.policy import Action, matches
+from moorage_reconciler.model.steps import those_of
 from moorage_reconciler.model.token import Caller
 from moorage_reconciler.scheduling.shape import KnownShapes
 
@@ -169,7 +170,7 @@ class InstanceService:
 
     async def tidy(self) -> None:
         """Trim the events, and forget the idempotency keys that are spent."""
-        spent = receipts.spent(self._ledger.fleet, self._ledger.clock())
+        spent = await self._ledger.run(receipts.spent(self._ledger.fleet, self._ledger.clock()))
         await bulk.write_each(self._ledger, spent, lambda draft, key: draft.delete(RECEIPTS, key))
         await bulk.trim(self._ledger, EVENTS, self._tracker.config().events)
 
@@ -210,8 +211,10 @@ class InstanceService:
         after = int(micros), after_id
         first: list[Instance] = []
         among, note = _among(fleet, caller, project, query.placement_group)
-        name = query.name and name_meant(query.name, (each.name for each in among))
-        id = query.name and as_id(query.name)
+        name, id = query.name and loose(query.name), query.name and as_id(query.name)
+        if query.name:
+            among = yield from those_of(among, lambda e: loose(e.name) == name or e.id == id)
+            name = name_meant(query.name, (each.name for each in among))
         like = query.name_like and query.name_like.strip().casefold()
         if query.host and not caller.is_admin:  # Before the lookup, which would tell what exists.
             raise Forbidden("only an administrator can list by host")

@@ -6,6 +6,7 @@ from moorage_common.durations import parse_duration
 from moorage_common.wire.builds import GuestSpec, ImageSpec, NetworkSpec, Order, VolumeSpec
 from moorage_common.wire.domain import Domain
 from moorage_common.wire.first_boot import Seed
+from moorage_common.wire.migration import MigrationSupport
 from moorage_reconciler.instances.config import LaunchConfig
 from moorage_reconciler.instances.connected import with_connections
 from moorage_reconciler.instances.lifecycle.evidence import GuestEvidence
@@ -25,6 +26,7 @@ from moorage_reconciler.model.instance import (
     ORDERS_BY_HOST,
     Instance,
 )
+from moorage_reconciler.model.table import Index
 from moorage_reconciler.model.wishes import HandMoveWish, MoveWish, ResizeWish
 from moorage_reconciler.scheduling.shape import boot_image, network_suffix, shape_of
 from moorage_reconciler.usage.shut_off import when_running
@@ -93,18 +95,26 @@ def open_orders(
     return tuple(filter(None, (with_connections(fleet, each, host_id) for each in orders)))
 
 
+def _kind_of(host: Host, said: MigrationSupport) -> str:
+    """Guests move only between hosts of one kind. None is the beginning of another."""
+    return repr((host.topology.zone, said.architecture, said.virt_type, said.cpu_vendor))
+
+
+def _kind_and_cpu(host: Host) -> tuple[str, ...]:
+    said = host.tree.migration
+    return (_kind_of(host, said) + said.cpu,) if said and said.cpu and host.tree.launches else ()
+
+
+_HOSTS_BY_CPU = Index(HOSTS, _kind_and_cpu)
+
+
 def _cpus_around(fleet: FleetView, host: Host) -> tuple[str, ...]:
     """Of the hosts in its zone that a guest could move to, even if they are away just now."""
     if (own := host.tree.migration) is None or own.cpu is None:
         return ()
-    kind = host.topology.zone, own.architecture, own.virt_type, own.cpu_vendor
-    cpus = {
-        said.cpu
-        for each in fleet.all(HOSTS)
-        if (said := each.tree.migration) and said.cpu and each.tree.launches
-        if (each.topology.zone, said.architecture, said.virt_type, said.cpu_vendor) == kind
-    }
-    return tuple(sorted(cpus))
+    kind = _kind_of(host, own)
+    alike = (each for each in fleet.values(_HOSTS_BY_CPU) if each.startswith(kind))
+    return tuple(sorted(each.removeprefix(kind) for each in alike))
 
 
 def _by_key(rows: Rows, host: Host) -> dict[str, dict[str, int]]:

@@ -49,7 +49,7 @@ async def set_owner(tracker: Tracker, caller: Caller, ref: str, wanted: NewOwner
         return replace(Viewer(tracker, draft, caller).view(instance), note=note)
 
     await tracker.caught_up(as_uuid(ref))
-    uuid = guest_uuid(tracker.ledger.fleet, {}, ref[:255])
+    uuid = await tracker.ledger.run(guest_uuid(tracker.ledger.fleet, {}, ref[:255]))
     return await tracker.ledger.write(decide)
 
 

@@ -6,8 +6,9 @@ import msgspec
 
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.model.errors import Conflict
-from moorage_reconciler.model.fleet import FleetView
+from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.instance import INSTANCES, RECEIPTS, Instance, Receipt
+from moorage_reconciler.model.steps import those_of
 
 _KEPT_SECONDS = 86400.0
 
@@ -39,6 +40,9 @@ def keep(
         draft.put(RECEIPTS, Receipt(f"{project}/{key}", digest, id, draft.now, for_a_day))
 
 
-def spent(fleet: FleetView, now: float) -> list[str]:
-    old = (each for each in fleet.all(RECEIPTS) if each.at < now - _KEPT_SECONDS)
-    return [each.key for each in old if each.for_a_day or not fleet.get(INSTANCES, each.instance)]
+def spent(fleet: FleetView, now: float) -> Steps[list[str]]:
+    def is_spent(receipt: Receipt) -> bool:
+        is_old = receipt.at < now - _KEPT_SECONDS
+        return is_old and (receipt.for_a_day or not fleet.get(INSTANCES, receipt.instance))
+
+    return [each.key for each in (yield from those_of(list(fleet.all(RECEIPTS)), is_spent))]

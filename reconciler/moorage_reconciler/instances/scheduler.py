@@ -12,6 +12,7 @@ from moorage_common.durations import parse_duration
 from moorage_reconciler.instances.apply import apply, place
 from moorage_reconciler.instances.lifecycle.evidence import GuestEvidence
 from moorage_reconciler.instances.lifecycle.launch import may_be_placed, refuse
+from moorage_reconciler.instances.spare_ranking import mark_changes
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.ledger.claims import release
 from moorage_reconciler.ledger.draft import Draft
@@ -19,7 +20,7 @@ from moorage_reconciler.ledger.held_room import claim_room, end_hold, holds_for
 from moorage_reconciler.model.applied_plan import HOLDS_BY_STATE
 from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.host import HOSTS, Host
-from moorage_reconciler.model.instance import ATTEMPTS, INSTANCES, INSTANCES_BY_STATUS, Instance
+from moorage_reconciler.model.instance import INSTANCES, INSTANCES_BY_STATUS, Instance
 from moorage_reconciler.model.link import LINKS
 from moorage_reconciler.model.table import Changes
 from moorage_reconciler.scheduling.filters import UNHEARD
@@ -46,11 +47,11 @@ class _Decision(Enum):
 
 
 class Scheduler:
-    def __init__(self, tracker: Tracker) -> None:
+    def __init__(self, tracker: Tracker, ranking: Ranking | None = None) -> None:
         self.decisions = Counter[str]()
         self._tracker = tracker
         self._ledger = ledger = tracker.ledger
-        self._ranking = Ranking(ledger.fleet, tracker.config().signed_weights)
+        self._ranking = ranking or Ranking(ledger.fleet, tracker.config().signed_weights)
         self._shapes = KnownShapes()
         building = ledger.fleet.find(INSTANCES_BY_STATUS, "BUILD")
         oldest_first = sorted(building, key=lambda each: each.created_at)
@@ -226,8 +227,7 @@ class Scheduler:
         return None
 
     def _note(self, changes: Changes, roots: Collection[str]) -> None:
-        building = [key.partition("/")[0] for key in changes.get(ATTEMPTS, ())]
-        self._ranking.mark([*changes.get(HOSTS, ()), *building], roots)
+        mark_changes(self._ranking, changes, roots)
         if LINKS in changes and (self._waiting or self._pending):
             self._wanted.set()
         instances = changes.get(INSTANCES, {})

@@ -24,7 +24,7 @@ from moorage_reconciler.model.errors import Conflict, Invalid
 from moorage_reconciler.model.evidence import Evidence, HostEvidence
 from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.healing import DOUBTS
-from moorage_reconciler.model.host import HOSTS
+from moorage_reconciler.model.host import HOSTS, Host
 from moorage_reconciler.model.instance import (
     IN_SERVICE,
     INSTANCES,
@@ -34,10 +34,12 @@ from moorage_reconciler.model.instance import (
     Instance,
     attempts_of,
 )
+from moorage_reconciler.model.steps import those_of
 from moorage_reconciler.model.table import Changes, Index
 
 _TICK_SECONDS = 1.0
 _HOST_CHECK_SECONDS = 30.0
+_HOSTS_IN_A_TICK = 2000
 _HOSTS_A_SECOND = 500
 """With open orders. If there are more, they are looked at less often than at each tick."""
 _MOST_STEPS = 20
@@ -47,12 +49,17 @@ _REST_SECONDS = 0.02
 _HOSTS_BETWEEN_PAUSES = 100
 
 
+def _is_willing(host: Host) -> bool:
+    return host.tree.launches and not host.disabled
+
+
 def _waits(instance: Instance) -> bool:
     is_busy = instance.deleting or instance.wish or instance.evacuation
     return bool(is_busy) or instance.status == "RESERVED"
 
 
 _WAITING_BY_HOST = Index(INSTANCES, lambda each: (each.host or "",) if _waits(each) else ())
+_WILLING_HOSTS = Index(HOSTS, lambda host: ("all",) if _is_willing(host) else ())
 
 log = structlog.get_logger()
 
@@ -72,7 +79,10 @@ class Tracker:
         self._due = dict.fromkeys([*self._unsettled(), *self.waiting()])
         self._unseen: list[str] | None = None
         """The instances that this term has yet to look at, in case the last left work undone."""
-        self._due_hosts = {*fleet.records(HOSTS), *hosts}
+        self._due_hosts = fleet.records(IN_SERVICE).keys() ^ fleet.keys_with(_WILLING_HOSTS, "all")
+        self._unchecked_hosts: list[str] = []
+        self._gone_hosts: set[str] = set()
+        reports.expect(fleet.records(HOSTS))
         self._hosts_checked_at = self._orders_checked_at = self._restart.at
         self._wanted = asyncio.Event()
         self._wanted.set()
@@ -120,17 +130,20 @@ class Tracker:
             for host in ordered:
                 orders, is_lost = fleet.find(ORDERS_BY_HOST, host), evidence.is_lost(host, now)
                 self._look_at(e.instance for e in orders if is_lost or e.ordered_at < overdue)
-        if now - self._hosts_checked_at > _HOST_CHECK_SECONDS:
-            self._hosts_checked_at = now
-            self._due_hosts.update(
-                each
-                for each in fleet.records(IN_SERVICE)
-                if (seen := self.reports.get(each)) is None or seen.is_silent(now)
-            )
+        if not self._unchecked_hosts and now - self._hosts_checked_at > _HOST_CHECK_SECONDS:
+            self._hosts_checked_at, self._unchecked_hosts = now, list(fleet.records(IN_SERVICE))
+        self._due_hosts.update(
+            each
+            for each in self._unchecked_hosts[-_HOSTS_IN_A_TICK:]
+            if (seen := self.reports.get(each)) is None or seen.is_silent(now)
+        )
+        del self._unchecked_hosts[-_HOSTS_IN_A_TICK:]
         self._look_at_those_waiting()
 
     async def catch_up(self) -> None:
         async with self._turn:
+            while self._gone_hosts:
+                await self.ledger.run(self._look_at_guests_of(set(self._gone_hosts)))
             self._wanted.clear()
             ids, self._due = list(self._due | dict.fromkeys(self._some_unseen())), {}
             try:
@@ -182,6 +195,12 @@ class Tracker:
                 if len(some) == _UNSEEN_IN_A_TURN:
                     break
         return some
+
+    def _look_at_guests_of(self, gone: set[str]) -> Steps[None]:
+        """A host that was replaced lives on under another ID, with the same claims."""
+        theirs = yield from those_of(list(self._fleet.all(INSTANCES)), lambda e: e.host in gone)
+        self._look_at(each.id for each in theirs)
+        self._gone_hosts -= gone
 
     def _sift_hosts(self) -> Steps[None]:
         for count, id in enumerate(list(self._due_hosts), 1):
@@ -251,8 +270,9 @@ class Tracker:
             self._look_at(each.instance for each in self._fleet.find(ORDERS_BY_HOST, id))
             if host is None:
                 self._restart.unheard.discard(id)
-                # A host that was replaced lives on under another ID, with the same claims.
-                self._look_at(each.id for each in self._fleet.all(INSTANCES) if each.host == id)
+                self._gone_hosts.add(id)
+            else:
+                self.reports.expect([id])
         # A claim with neither an instance nor a domain calls for nothing.
         known, listed = self._fleet.records(INSTANCES), self.reports.hosts_listing
         self._look_at(
@@ -279,4 +299,4 @@ def _next_step(evidence: GuestEvidence, now: float) -> Actions:
 
 def _serves(id: str, evidence: GuestEvidence, now: float) -> bool:
     host = evidence.host(id)
-    return bool(host and host.tree.launches and not (host.disabled or evidence.is_lost(id, now)))
+    return bool(host and _is_willing(host) and not evidence.is_lost(id, now))

@@ -108,15 +108,12 @@ class Draft(FleetView):
         providers = {each.uuid: each for each in found}
         return Tree(providers[root], providers) if root in providers else None
 
-    def has_several_values(self, index: Index[Any]) -> bool:
+    def values(self, index: Index[Any]) -> Iterable[str]:
         changed = self.changes.get(index.table, {})
-        values = set(postings_of(index, changed))
+        yield from (new := postings_of(index, changed))
         for value, keys in self._fleet.postings(index).items():
-            if len(values) > 1:
-                break
-            if any(key not in changed for key in keys):
-                values.add(value)
-        return len(values) > 1
+            if value not in new and any(key not in changed for key in keys):
+                yield value
 
     def summary(self, kind: type[S]) -> S:
         return self._fleet.summary_for(self, self._touched, kind)

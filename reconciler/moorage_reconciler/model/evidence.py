@@ -1,9 +1,9 @@
 """What each agent has seen lately. It is held in memory, so a restart begins with none."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from itertools import islice
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from itertools import filterfalse, islice
+from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 MISSED_SCANS_UNTIL_SILENT = 3
 SILENCE_MARGIN_SECONDS = 15.0
-_MOST_REMEMBERED = 100_000
+_MOST_REMEMBERED, _FORGOTTEN_AT_ONCE = 100_000, 1000
 _NONE: frozenset[str] = frozenset()
 
 
@@ -159,7 +159,8 @@ class Evidence(MutableMapping[str, HostEvidence]):
         self._listings: dict[str, tuple[str, ...]] = {}
         self._departures: dict[str, Mapping[str, Departure]] = {}
         self._due_back: dict[str, float] = {}
-        self._snapshots: WeakValueDictionary[int, _Snapshot] = WeakValueDictionary()
+        self._unlisted: set[str] = set()
+        self._snapshots: WeakValueDictionary[int, _AsItWas] = WeakValueDictionary()
         self.watchers: list[Callable[[str, HostEvidence, HostEvidence], None]] = []
         """Each is told of every report: the host, and its evidence before and after."""
 
@@ -176,13 +177,21 @@ class Evidence(MutableMapping[str, HostEvidence]):
 
     def __setitem__(self, host: str, seen: HostEvidence) -> None:
         self._reindex(host, old := self.of(host), seen)
+        if self._snapshots:
+            self._keep(self._by_host, [host])
         self._by_host[host] = seen
         self._due_back.pop(host, None)
+        if not self.has_listed(host):
+            self._unlisted.add(host)
+        elif host in self._unlisted:
+            self._unlisted -= {host}  # Unlike `remove`, this lets the set shrink.
         for watcher in self.watchers:
             watcher(host, old, seen)
 
     def __delitem__(self, host: str) -> None:
+        self._keep(self._by_host, [host])
         seen = self._by_host.pop(host)
+        self._unlisted.add(host)
         self._reindex(host, seen, HostEvidence(heard_at=seen.heard_at))
 
     def __iter__(self) -> Iterator[str]:
@@ -211,6 +220,14 @@ class Evidence(MutableMapping[str, HostEvidence]):
         seen = self._by_host.get(host)
         return seen is not None and (seen.domains_complete or bool(seen.complete_scans))
 
+    def expect(self, hosts: Iterable[str]) -> None:
+        """They are `unlisted` until they have given that list."""
+        self._unlisted.update(filterfalse(self.has_listed, hosts) if self._by_host else hosts)
+
+    def unlisted(self) -> Iterator[str]:
+        """Some may have been retired."""
+        return iter(self._unlisted)
+
     def hosts_listing(self, domain: str) -> tuple[str, ...]:
         """The hosts where it is defined as far as is known, silent and incomplete ones too."""
         return self._listings.get(domain, ())
@@ -220,21 +237,33 @@ class Evidence(MutableMapping[str, HostEvidence]):
         return self._departures.get(domain, {})
 
     def snapshot(self) -> "Evidence":
-        """To read. Later reports leave it alone."""
-        copy = _Snapshot(self)
-        copy._by_host = self._by_host.copy()
-        copy._departures = self._departures.copy()
-        copy._due_back = self._due_back.copy()
-        self._snapshots[id(copy)] = copy
-        return copy
+        """To read. Later reports change only whom it waits for. Taking it copies nothing."""
+        then = Evidence()
+        then._by_host = self._as_it_is(self._by_host)
+        then._listings = self._as_it_is(self._listings)
+        then._departures = self._as_it_is(self._departures)
+        then._due_back, then._unlisted = self._due_back, self._unlisted
+        return then
+
+    def _as_it_is(self, source: dict[str, T]) -> dict[str, T]:
+        view = _AsItWas(source)
+        self._snapshots[id(view)] = view
+        return cast(dict[str, T], view)
+
+    def _keep(self, source: dict[str, Any], keys: Iterable[str]) -> None:
+        """These are about to change."""
+        if views := [each for each in self._snapshots.values() if each.source is source]:
+            for key in keys:
+                for view in views:
+                    view.kept.setdefault(key, source.get(key))
 
     def _reindex(self, host: str, old: HostEvidence, new: HostEvidence) -> None:
         if old.domains is new.domains and old.unreadable is new.unreadable:
             return
         before, after = (seen.domains.keys() | seen.unreadable for seen in (old, new))
-        for snapshot in self._snapshots.values() if self._snapshots else ():
-            for uuid in before ^ after:
-                snapshot._listings.setdefault(uuid, self.hosts_listing(uuid))
+        if self._snapshots:
+            self._keep(self._listings, before ^ after)
+            self._keep(self._departures, before - after)
         here = (host,)
         for uuid in after - before:
             self._listings[uuid] = self.hosts_listing(uuid) + here
@@ -243,19 +272,33 @@ class Evidence(MutableMapping[str, HostEvidence]):
                 self._listings[uuid] = elsewhere
             migrating = uuid in old.domains and old.domains[uuid].migration is not None
             departure = Departure(old.listed_after, new.heard_at, migrating)
+            if len(self._departures) >= _MOST_REMEMBERED:
+                self._keep(self._departures, islice(self._departures, _FORGOTTEN_AT_ONCE))
             remember(self._departures, uuid, {**self.departures(uuid), host: departure})
 
 
-class _Snapshot(Evidence):
-    """Of the listings, which are as many as the guests, it holds only those that have changed."""
+class _AsItWas(Mapping[str, Any]):
+    """It reads through to a dict, whose owner hands it each value before replacing that."""
 
-    def __init__(self, source: Evidence) -> None:
-        super().__init__()
-        self._source = source
+    def __init__(self, source: dict[str, Any]) -> None:
+        self.source = source
+        self.kept: dict[str, Any] = {}
+        """None for a key that it did not have."""
 
-    def hosts_listing(self, domain: str) -> tuple[str, ...]:
-        kept = self._listings.get(domain)
-        return self._source.hosts_listing(domain) if kept is None else kept
+    def get(self, key: str, default: Any = None) -> Any:
+        found = self.kept[key] if key in self.kept else self.source.get(key)
+        return default if found is None else found
+
+    def __getitem__(self, key: str) -> Any:
+        if (found := self.get(key)) is None:
+            raise KeyError(key)
+        return found
+
+    def __iter__(self) -> Iterator[str]:
+        return (key for key, value in (self.source | self.kept).items() if value is not None)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def remember(memory: dict[str, T], key: str, value: T) -> None:
@@ -263,5 +306,5 @@ def remember(memory: dict[str, T], key: str, value: T) -> None:
     memory.pop(key, None)
     memory[key] = value
     if len(memory) > _MOST_REMEMBERED:
-        for oldest in list(islice(memory, _MOST_REMEMBERED // 100)):
+        for oldest in list(islice(memory, _FORGOTTEN_AT_ONCE)):
             del memory[oldest]

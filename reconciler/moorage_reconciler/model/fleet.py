@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
@@ -56,7 +57,8 @@ class FleetView(ABC):
     def tree(self, root: str) -> Tree | None: ...
 
     @abstractmethod
-    def has_several_values(self, index: Index[Any]) -> bool: ...
+    def values(self, index: Index[Any]) -> Iterable[str]:
+        """Each that some record has, once."""
 
     @abstractmethod
     def summary(self, kind: type[S]) -> S:
@@ -64,6 +66,9 @@ class FleetView(ABC):
 
     def find_one(self, index: Index[R], value: str) -> R | None:
         return next(iter(self.find(index, value)), None)
+
+    def has_several_values(self, index: Index[Any]) -> bool:
+        return len(list(islice(self.values(index), 2))) > 1
 
 
 class Summary(ABC):
@@ -116,8 +121,8 @@ class Fleet(FleetView):
     def keys_with(self, index: Index[R], value: str) -> Collection[str]:
         return self.postings(index).get(value, ())
 
-    def has_several_values(self, index: Index[Any]) -> bool:
-        return len(self.postings(index)) > 1
+    def values(self, index: Index[Any]) -> Iterable[str]:
+        return self.postings(index)
 
     def postings(self, index: Index[R]) -> Mapping[str, Collection[str]]:
         try:

@@ -1,6 +1,6 @@
 """Finding the record that a person means, from what they typed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from moorage_common.typed import as_id, as_uuid, loose, name_meant
@@ -10,7 +10,7 @@ from moorage_reconciler.model.catalogue import QUOTAS, USAGES, VOLUMES
 from moorage_reconciler.model.errors import Conflict, Invalid, NotFound
 from moorage_reconciler.model.evidence import HostEvidence
 from moorage_reconciler.model.first_boot import SSH_KEYS
-from moorage_reconciler.model.fleet import FleetView
+from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.group import GROUPS
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_NAME, HOSTS_BY_ROOT, Host
 from moorage_reconciler.model.instance import INSTANCES
@@ -22,6 +22,8 @@ R = TypeVar("R")
 N = TypeVar("N", Host, Provider)
 
 _MOST_LISTED = 5
+_MOST_SUGGESTED_FROM = 5000
+_GUESTS_PER_STEP = 1000
 _HOSTS_BY_LOOSE_NAME = Index(HOSTS, lambda each: (loose(each.name),))
 _PROVIDERS_BY_LOOSE_NAME = Index(PROVIDERS, lambda each: (loose(each.name),))
 
@@ -85,23 +87,41 @@ def lookup_provider(fleet: FleetView, typed: str) -> Provider | None:
     )
 
 
-def guest_uuid(fleet: FleetView, evidence: Mapping[str, HostEvidence], typed: str) -> str:
+def guest_uuid(fleet: FleetView, evidence: Mapping[str, HostEvidence], typed: str) -> Steps[str]:
     """A UUID stands for itself. A name must be that of one instance or reported domain."""
     if uuid := as_uuid(typed):
         return uuid
-    guests = [(each.name, each.id) for each in fleet.all(INSTANCES)]
-    guests += [(d.name, d.uuid) for seen in evidence.values() for d in seen.domains.values()]
-    meant = name_meant(typed, (name for name, _ in guests))
-    uuids = sorted({uuid for name, uuid in guests if name == meant})
+    wanted, alike, near, shared = loose(typed), set(), dict[str, str](), 2
+    for some in _names_and_uuids(fleet, evidence):
+        for name, id in some:
+            if (its := loose(name)) == wanted:
+                alike.add((name, id))
+            if its[:shared] == wanted[:shared]:
+                near[its] = name
+        while len(near) > _MOST_SUGGESTED_FROM:  # Only those that begin most like it stay.
+            shared += 1
+            near = {key: each for key, each in near.items() if key[:shared] == wanted[:shared]}
+        yield
+    meant = name_meant(typed, (name for name, _ in alike))
+    uuids = sorted({id for name, id in alike if name == meant})
     if len(uuids) > 1:
         listed = ", ".join(uuids[:_MOST_LISTED])
         message = f"{len(uuids)} guests are named {meant!r}; give a UUID: {listed}"
         raise Conflict(message, code="AMBIGUOUS_NAME")
     if not uuids:
-        start = typed.strip()[:2].lower()
-        hint = did_you_mean(typed, {name for name, _ in guests if name[:2].lower() == start})
+        hint = did_you_mean(typed, near.values())
         raise NotFound(f"no guest is named {typed!r}{hint or '; give its UUID'}")
     return uuids[0]
+
+
+def _names_and_uuids(
+    fleet: FleetView, evidence: Mapping[str, HostEvidence]
+) -> Iterator[list[tuple[str, str]]]:
+    instances = list(fleet.all(INSTANCES))
+    for start in range(0, len(instances), _GUESTS_PER_STEP):
+        yield [(each.name, each.id) for each in instances[start : start + _GUESTS_PER_STEP]]
+    for seen in filter(None, map(evidence.get, list(evidence))):
+        yield [(each.name, each.uuid) for each in seen.domains.values()]
 
 
 def projects_in_use(fleet: FleetView) -> set[str]:

@@ -42,8 +42,8 @@ class FleetWithout(FleetView):
         providers = {uuid: self._seen(each) for uuid, each in tree.providers.items()}
         return Tree(providers[root], providers)
 
-    def has_several_values(self, index: Index[Any]) -> bool:
-        return self._fleet.has_several_values(index)
+    def values(self, index: Index[Any]) -> Iterable[str]:
+        return self._fleet.values(index)
 
     def summary(self, kind: type[S]) -> S:
         return self._fleet.summary(kind)

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from moorage_common.wire.domain import DomainList
+from moorage_reconciler.model import evidence as evidence_module
 from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER
 from moorage_reconciler.model.evidence import Evidence, Scan
 from moorage_reconciler.model.fleet import Fleet, finish
@@ -79,19 +80,27 @@ def test_an_index_that_is_built_in_steps_has_the_writes_made_meanwhile(used_mean
     check(fleet, claims, [])
 
 
-def test_a_snapshot_of_the_evidence_keeps_who_listed_what():
-    evidence = Evidence()
+@pytest.mark.parametrize("seed", range(5))
+def test_a_snapshot_of_the_evidence_keeps_what_was_seen(seed, monkeypatch):
+    monkeypatch.setattr(evidence_module, "_MOST_REMEMBERED", 4)
+    monkeypatch.setattr(evidence_module, "_FORGOTTEN_AT_ONCE", 2)
+    rng, evidence, guests = random.Random(seed), Evidence(), [f"vm{n}" for n in range(8)]
+    evidence.expect(HOSTS)
 
-    def report(host, *names):
-        listed = DomainList(tuple(map(domain, names)))
-        evidence[host] = evidence.of(host).after(Scan(1.0, 0.5, 60.0, {}, listed))
+    def contents(view):
+        of_guests = [(view.hosts_listing(e), view.departures(e)) for e in map(uuid_of, guests)]
+        return dict(view), len(view), [(e in view, view.of(e)) for e in HOSTS], of_guests
 
-    def listings(view):
-        return [view.hosts_listing(uuid_of(each)) for each in ("stays", "moves", "new")]
-
-    report("h1", "stays", "moves")
-    then = evidence.snapshot()
-    report("h2", "moves", "new")
-    report("h1", "stays")
-    assert listings(then) == [("h1",), ("h1",), ()]
-    assert listings(evidence) == [("h1",), ("h2",), ("h2",)]
+    taken = []
+    for now in range(60):
+        if now % 7 == 0:
+            taken.append((evidence.snapshot(), contents(evidence)))
+        host, listed = rng.choice(HOSTS), DomainList(tuple(map(domain, rng.sample(guests, 2))))
+        if rng.random() < 0.2:
+            evidence.pop(host, None)
+        else:
+            incomplete = rng.choice([{}, {}, {"domains": ("away",)}])
+            scan = Scan(now, rng.choice([now, None]), 60.0, incomplete, listed)
+            evidence[host] = evidence.of(host).after(scan)
+        assert set(evidence.unlisted()) == {e for e in HOSTS if not evidence.has_listed(e)}
+    assert all(contents(snapshot) == then for snapshot, then in taken)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from moorage_reconciler.model.evidence import HostEvidence
 from moorage_reconciler.model.fleet import Fleet, FleetView, Steps, finish
-from moorage_reconciler.model.host import HOSTS, aggregate_names
+from moorage_reconciler.model.host import HOSTS, Host, aggregate_names
 from moorage_reconciler.model.provider import PROVIDERS, Provider, Tree
 from moorage_reconciler.scheduling.filters import is_disabled, why_stale
 from moorage_reconciler.search.bits import Bits, union
@@ -30,13 +30,27 @@ class Probe:
         self, fleet: Fleet, columns: Columns, evidence: Mapping[str, HostEvidence], now: float
     ) -> None:
         self.fleet, self.columns, self.evidence, self.now = fleet, columns, evidence, now
-        self.hosts = {host.root: host for host in fleet.all(HOSTS)}
-        """By root."""
+        self._hosts: dict[str, Host] | None = None
         self.budget = Budget(2 * MOST_STEPS)
         layouts = columns.layouts
         self.slots = union(layouts.values())
         self.host_slots = union(slots for each, slots in layouts.items() if 0 not in each.sharing)
         """Trees whose root is there to be shared are not hosts."""
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        """By root."""
+        return finish(self.read_hosts()) if self._hosts is None else self._hosts
+
+    def read_hosts(self) -> Steps[dict[str, Host]]:
+        if self._hosts is None:
+            hosts = {}
+            for done, host in enumerate(self.fleet.all(HOSTS), 1):
+                hosts[host.root] = host
+                if not done % _HOSTS_BETWEEN_PAUSES:
+                    yield
+            self._hosts = hosts
+        return self._hosts
 
     def root(self, slot: int) -> Provider:
         return self.columns.sites[slot].tree.root

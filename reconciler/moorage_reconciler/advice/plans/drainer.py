@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from moorage_reconciler.advice.plans.guests import GuestKind, MovableGuest, Obstacle, hardest_first
 from moorage_reconciler.advice.plans.scratch import NO_ROOM, Landing, MadeMove, ScratchFleet
 from moorage_reconciler.advice.plans.slots import HostSlot
-from moorage_reconciler.model.fleet import Steps
+from moorage_reconciler.model.fleet import Steps, finish
+from moorage_reconciler.model.steps import in_order, list_of
 from moorage_reconciler.scheduling.reasons import Stage
 from moorage_reconciler.scheduling.shape import Amounts
 from moorage_reconciler.search.bits import Bits, ascending, union
@@ -43,12 +44,18 @@ def emptiest_first(slot: HostSlot) -> tuple[bool, float]:
 class _AtLeast:
     """Sorted once, since guests come in many sizes and each size asks about every host."""
 
-    def __init__(self, amounts: Sequence[int]) -> None:
-        self._order = sorted(range(len(amounts)), key=amounts.__getitem__)
-        self._amounts = sorted(amounts)
+    def __init__(self) -> None:
+        self._order: list[int] = []
+        self._amounts: list[int] = []
         self._before: list[Bits] = [0]
+
+    def read(self, amounts: Sequence[int]) -> Steps["_AtLeast"]:
+        self._order = yield from in_order(range(len(amounts)), amounts.__getitem__)
+        self._amounts = yield from list_of(map(amounts.__getitem__, self._order))
         for end in range(_HOSTS_IN_A_BLOCK, len(amounts) + 1, _HOSTS_IN_A_BLOCK):
             self._before.append(self._before[-1] | self._bits(end - _HOSTS_IN_A_BLOCK, end))
+            yield
+        return self
 
     def positions(self, amount: int) -> Bits:
         less = bisect_left(self._amounts, amount)
@@ -160,6 +167,8 @@ class Drainer:
     ) -> Steps[Landing | Obstacle]:
         """Or else what stopped the host that got furthest. `barred` is by strict group."""
         scratch, kind = self._scratch, self._scratch.kind_of(guest)
+        for name, _ in () if kind in self._worth_asking else kind.needs:
+            yield from self._sorted_by_free(name)
         rule = scratch.circumstances(guest).rule
         possible = hosts & self._possible(kind) & ~self._full.get(kind, 0)
         taken = possible & barred.get(guest.group, 0) if rule and not guest.elsewhere else 0
@@ -234,10 +243,14 @@ class Drainer:
     def _hosts_with(self, need: tuple[str, int]) -> Bits:
         if need not in self._having:
             name, amount = need
-            if name not in self._by_free:
-                self._by_free[name] = _AtLeast([each.free.get(name, 0) for each in self._began])
-            self._having[need] = self._by_free[name].positions(amount)
+            self._having[need] = finish(self._sorted_by_free(name)).positions(amount)
         return self._having[need]
+
+    def _sorted_by_free(self, name: str) -> Steps[_AtLeast]:
+        if name not in self._by_free:
+            amounts = yield from list_of(each.free.get(name, 0) for each in self._began)
+            self._by_free[name] = yield from _AtLeast().read(amounts)
+        return self._by_free[name]
 
     def _short_of(self, kind: GuestKind, hosts: Bits) -> Amounts:
         def is_left(need: tuple[str, int]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
 
@@ -20,7 +20,7 @@ from moorage_reconciler.model.consumer import (
 from moorage_reconciler.model.exclusion import EXCLUSIONS
 from moorage_reconciler.model.fleet import Fleet
 from moorage_reconciler.model.instance import INSTANCES, Instance, Request, Size
-from moorage_reconciler.model.provider import PROVIDERS, Tree
+from moorage_reconciler.model.provider import PROVIDERS, Provider, Tree
 from moorage_reconciler.model.unbooked import UNBOOKED
 from moorage_reconciler.scheduling.existing import holdings_of, is_bound, request_of
 from moorage_reconciler.scheduling.placer import Placer
@@ -152,9 +152,9 @@ class GuestReader:
 
     def likeness(self, guest: MovableGuest) -> Hashable:
         """Equal for guests to which `request_of` gives the same request."""
-        providers, places, marks = self._fleet.records(PROVIDERS), dict[str, int](), []
+        places, marks = dict[str, int](), []
         for row in sorted(guest.rows + guest.pooled + guest.to_start):
-            provider = providers[row.provider]
+            provider = self._provider(row.provider)
             place = places.setdefault(row.provider, len(places))
             traits = provider.parent and provider.traits
             marks.append((place, traits, row.resource_class, row.amount))
@@ -171,10 +171,13 @@ class GuestReader:
         return request, bool(instance and instance.launcher == "moorage")
 
     def _others(self, held: list[Allocation], tree: Tree) -> tuple[Rows, Rows]:
-        providers = self._fleet.records(PROVIDERS)
         others = [row for row in held if row.provider not in tree.providers]
-        pooled = [row for row in others if shares(providers[providers[row.provider].root])]
+        pooled = [e for e in others if shares(self._provider(self._provider(e.provider).root))]
         return tuple(pooled), tuple([row for row in others if row not in pooled])
+
+    def _provider(self, uuid: str) -> Provider:
+        """One at a time, since a snapshot would copy the whole table."""
+        return cast(Provider, self._fleet.get(PROVIDERS, uuid))
 
     def _holding(self, rows: Rows) -> Holding:
         key = tuple([(row.resource_class, row.amount) for row in rows])

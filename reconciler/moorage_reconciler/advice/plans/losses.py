@@ -2,19 +2,22 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Literal
 
 from moorage_common.wire.capacity import Evacuation, Move
 from moorage_common.wire.move_plans import Loss, MovePlan
-from moorage_reconciler.advice.plans.drainer import Drainer, Stuck
+from moorage_reconciler.advice.plans.drainer import Drainer, Stuck, emptiest_first
 from moorage_reconciler.advice.plans.guests import hardest_first
 from moorage_reconciler.advice.plans.report import plan_of, unlisted, unlisted_note
 from moorage_reconciler.advice.plans.scratch import ScratchFleet
 from moorage_reconciler.advice.plans.slots import HostSlot
 from moorage_reconciler.model.fleet import Steps
+from moorage_reconciler.model.steps import in_order, those_of
 from moorage_reconciler.scheduling.words import counted, listed
 
 _MOST_CAUSES = 3
+_HOSTS_BETWEEN_PAUSES = 1000
 
 
 def plan_losses(scratch: ScratchFleet) -> Steps[MovePlan]:
@@ -22,9 +25,12 @@ def plan_losses(scratch: ScratchFleet) -> Steps[MovePlan]:
     for slot in scratch.slots:
         if slot.place.rack:
             racks.setdefault(slot.place.rack, []).append(slot)
+        if not slot.number % _HOSTS_BETWEEN_PAUSES:
+            yield
     if [len(each) for each in racks.values()] == [len(scratch.slots)]:
         racks = {}  # Nothing is elsewhere.
-    drainer, losses = Drainer(scratch), []
+    in_service = yield from those_of(scratch.slots, lambda slot: slot.in_service)
+    drainer, losses = Drainer(scratch, (yield from in_order(in_service, emptiest_first))), []
 
     def lose(level: Literal["host", "rack"], name: str, hosts: list[HostSlot]) -> Steps[None]:
         stuck = yield from drainer.empty(hosts, "", "apart")
@@ -33,15 +39,15 @@ def plan_losses(scratch: ScratchFleet) -> Steps[MovePlan]:
         drainer.forget_moves()
 
     # Rack by rack, so that only one rack's guests are in memory at a time.
-    in_no_rack = ((None, [slot]) for slot in scratch.slots if slot.place.rack not in racks)
-    for rack, hosts in (*in_no_rack, *racks.items()):
+    in_no_rack = yield from those_of(scratch.slots, lambda slot: slot.place.rack not in racks)
+    for rack, hosts in chain(((None, [slot]) for slot in in_no_rack), racks.items()):
         for slot in hosts:
             yield from lose("host", slot.name, [slot])
         if rack:
             yield from lose("rack", rack, hosts)
         for slot in hosts:
             slot.guests = None
-    losses.sort(key=lambda each: (each.level, each.name))
+    losses = yield from in_order(losses, lambda each: (each.level, each.name))
     failing = Counter(each.level for each in losses if not each.fits)
     counts = {"host": len(scratch.slots), "rack": len(racks)}
     if failing:
@@ -49,7 +55,8 @@ def plan_losses(scratch: ScratchFleet) -> Steps[MovePlan]:
         summary = f"{which} cannot be lost: some guests would have nowhere to go."
     else:
         summary = f"The guests of any one host{' or rack' if racks else ''} would fit elsewhere."
-    notes = unlisted_note(unlisted(scratch, scratch.slots))
+    unheard = yield from those_of(scratch.slots, lambda slot: unlisted(scratch, [slot]))
+    notes = unlisted_note([slot.name for slot in unheard])
     return (
         yield from plan_of(scratch, "losses", summary, not failing, (), notes, losses=(*losses,))
     )

@@ -11,9 +11,11 @@ from moorage_reconciler.advice.plans.guests import GuestKind, GuestReader, Movab
 from moorage_reconciler.advice.plans.slots import HostSizes, HostSlot, HostState, changed
 from moorage_reconciler.advice.plans.ways import LIVE, Passage, Passages
 from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER, Rows
+from moorage_reconciler.model.evidence import HostEvidence
 from moorage_reconciler.model.fleet import Fleet, FleetView, Steps, Summary
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.provider import PROVIDERS, Provider, Tree
+from moorage_reconciler.model.steps import in_order
 from moorage_reconciler.model.table import Index, Table
 from moorage_reconciler.scheduling.existing import stand_in
 from moorage_reconciler.scheduling.filters import Circumstances, rule_for, why_stale
@@ -94,8 +96,8 @@ class ScratchFleet(FleetView):
         self.by_root: dict[str, HostSlot] = {}
         self.moves: list[MadeMove] = []
         self.imagined: list[str] = []
-        self.evidence = dict(probe.evidence)
-        """As it was when the plan began, since a long plan must not see hosts fall silent."""
+        self.evidence: dict[str, HostEvidence] = {}
+        """As it was when each host was read, since a long plan must not see hosts fall silent."""
         self._live, self._reader = live, GuestReader(probe.fleet)
         self._passages = Passages(probe, policy.cold)
         self._kinds: dict[Hashable, GuestKind] = {}
@@ -107,15 +109,18 @@ class ScratchFleet(FleetView):
         self._fits = 0
 
     def read_hosts(self, roots: Iterable[str] | None = None) -> Steps[None]:
+        yield from self.probe.read_hosts()
         trees = self.fleet.trees.values() if roots is None else map(self.fleet.trees.get, roots)
-        hosts = [tree for tree in trees if tree and not shares(tree.root)]
-        for tree in sorted(hosts, key=lambda each: each.root.name):
+        hosts = (tree for tree in trees if tree and not shares(tree.root))
+        for tree in (yield from in_order(hosts, lambda each: each.root.name)):
             self.add_host(tree, self.probe.lent_to(self.fleet, tree))
             if not len(self.slots) % _HOSTS_BETWEEN_PAUSES:
                 yield
 
     def add_host(self, tree: Tree, lenders: Sequence[Provider]) -> None:
         probe, host = self.probe, self.probe.hosts.get(tree.root.uuid)
+        if host and (seen := probe.evidence.get(host.id)):
+            self.evidence[host.id] = seen
         stale = host and why_stale(host, self.evidence, probe.now)
         slot = HostSlot(len(self.slots), tree, host, lenders, bool(stale), self._sizes)
         self.slots.append(slot)
@@ -316,8 +321,8 @@ class ScratchFleet(FleetView):
     def find(self, index: Index[R], value: str) -> list[R]:
         return self.fleet.find(index, value)
 
-    def has_several_values(self, index: Index[Any]) -> bool:
-        return self.fleet.has_several_values(index)
+    def values(self, index: Index[Any]) -> Iterable[str]:
+        return self.fleet.values(index)
 
     def summary(self, kind: type[S]) -> S:
         return self.fleet.summary(kind)

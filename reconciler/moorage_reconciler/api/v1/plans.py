@@ -57,13 +57,13 @@ class PlanRoutes(Routes):
     async def exclude(self, body: wire.NewExclusion) -> wire.ExclusionView:
         """Mark a guest as not to be moved."""
         evidence = self.planner.evidence
-        uuid = guest_uuid(self.ledger.fleet, evidence, body.guest)
+        uuid = await self.ledger.run(guest_uuid(self.ledger.fleet, evidence, body.guest))
         return await self.ledger.write(lambda d: exclusions.exclude(d, evidence, uuid, body.reason))
 
     @delete("/plans/exclusions/{guest}")
     async def include(self, guest: str) -> None:
         """Let plans move a guest again."""
-        uuid = guest_uuid(self.ledger.fleet, self.planner.evidence, guest)
+        uuid = await self.ledger.run(guest_uuid(self.ledger.fleet, self.planner.evidence, guest))
         await self.ledger.write(lambda draft: exclusions.include(draft, uuid))
 
     async def _plan(self, steps: Steps[wire.MovePlan]) -> wire.MovePlan:

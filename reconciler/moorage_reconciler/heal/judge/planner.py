@@ -24,6 +24,7 @@ from moorage_reconciler.model.host import HOSTS, Host
 from moorage_reconciler.model.on_host import own_providers, providers_of
 from moorage_reconciler.model.plan import Plan, usage_shifts
 from moorage_reconciler.model.provider import PROVIDERS, Provider
+from moorage_reconciler.model.steps import in_order, those_of
 from moorage_reconciler.usage.domain import UsageMeter
 from moorage_reconciler.usage.shut_off import counts_disks_only
 
@@ -46,7 +47,7 @@ class HealPlan(Struct, frozen=True):
 def plan_heal(context: HealContext, progress: Callable[[int, int], None]) -> Steps[HealPlan]:
     """The context's fleet and evidence are snapshots that the pass may keep and change."""
     context = yield from _with_hosts(context)
-    hosts = _hosts_in_scope(context)
+    hosts = yield from _hosts_in_scope(context)
     suspects, total = yield from _suspects(context, hosts, progress)
     judged = HeldFindings()
     for done, uuid in enumerate(suspects, total - len(suspects)):
@@ -96,11 +97,12 @@ def _with_hosts(context: HealContext) -> Steps[HealContext]:
     )
 
 
-def _hosts_in_scope(context: HealContext) -> list[Host]:
+def _hosts_in_scope(context: HealContext) -> Steps[list[Host]]:
     policy, hosts = context.policy, context.fleet.all(HOSTS)
     if policy.only_guest:
         hosts = [site.host for site in gather(policy.only_guest, context).sites]
-    return sorted((h for h in hosts if policy.only_host in (None, h.id)), key=lambda h: h.name)
+    in_scope = yield from those_of(hosts, lambda host: policy.only_host in (None, host.id))
+    return (yield from in_order(in_scope, lambda host: host.name))
 
 
 def _suspects(

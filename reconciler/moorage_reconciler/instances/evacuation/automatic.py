@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from moorage_common.durations import format_duration, parse_duration
 from moorage_reconciler.instances.lifecycle.evidence import GuestEvidence
 from moorage_reconciler.model.evidence import patience_with
+from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.healing import LAST_LISTS
 from moorage_reconciler.model.host import HOSTS, Host
+from moorage_reconciler.model.steps import those_of
 from moorage_reconciler.scheduling.words import some_of
 
 FENCED_COUNTS_SECONDS = 3600.0
@@ -35,19 +37,22 @@ class SilenceWatch:
     """Hosts come back one by one after an outage, and the last must not pass for a lone death."""
     retry_at: dict[str, float] = field(default_factory=dict)
 
-    def due(self, evidence: GuestEvidence, after: float, most: int, now: float) -> list[Host]:
+    def due(
+        self, evidence: GuestEvidence, after: float, most: int, now: float
+    ) -> Steps[list[Host]]:
         """A disabled host is in an operator's hands, so it neither counts nor is fenced."""
-        silent = [
-            host
-            for host in evidence.fleet.all(HOSTS)
-            if not host.disabled and silent_since(host, evidence) < now
-            if not (host.fenced and now - host.fenced.at > FENCED_COUNTS_SECONDS)
-        ]
+
+        def counts(host: Host) -> bool:
+            is_long_off = host.fenced and now - host.fenced.at > FENCED_COUNTS_SECONDS
+            return not (host.disabled or is_long_off) and silent_since(host, evidence) < now
+
+        silent = yield from those_of(list(evidence.fleet.all(HOSTS)), counts)
         self.paused = None
         if len(silent) > most:
             names = some_of([each.name for each in silent])
             self.paused = f"{len(silent)} hosts are silent, and most_silent is {most}: {names}"
             self.calm_since = now
+            return []
         return [
             host
             for host in silent

@@ -23,11 +23,12 @@ from moorage_reconciler.ledger.metrics import Metric
 from moorage_reconciler.model.errors import Conflict, Invalid, NotFound
 from moorage_reconciler.model.evacuation import Fencing
 from moorage_reconciler.model.fleet import FleetView
-from moorage_reconciler.model.host import FENCED_HOSTS, Host
+from moorage_reconciler.model.host import FENCED_HOSTS, HOSTS, Host
 from moorage_reconciler.model.instance import EVACUATIONS
 from moorage_reconciler.model.lookup import find_host, lookup_host
 
 _LOOK_SECONDS = 2.0
+_HOSTS_A_SECOND = 10_000
 _MOST_NOTES = 5
 
 log = structlog.get_logger()
@@ -70,7 +71,8 @@ class EvacuationService:
     async def work(self) -> None:
         while True:
             await self.fence_due()
-            await asyncio.sleep(_LOOK_SECONDS)
+            hosts = self._ledger.fleet.count(HOSTS) if self._config().automatic else 0
+            await asyncio.sleep(max(_LOOK_SECONDS, hosts / _HOSTS_A_SECOND))
 
     async def fence_due(self) -> None:
         """One host at a time, since the fleet may look different afterwards."""
@@ -79,7 +81,8 @@ class EvacuationService:
             self._watch = automatic.SilenceWatch(calm_since=now)
             return
         evidence, was_paused = self._tracker.evidence(self._ledger.fleet, ""), watch.paused
-        due = watch.due(evidence, parse_duration(config.after), config.most_silent, now)
+        after = parse_duration(config.after)
+        due = await self._ledger.run(watch.due(evidence, after, config.most_silent, now))
         if watch.paused and not was_paused:
             log.warning("automatic evacuation is paused", cause=watch.paused)
         for host in due[:1]:

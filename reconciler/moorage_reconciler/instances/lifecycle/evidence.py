@@ -130,9 +130,9 @@ class GuestEvidence:
 
     def awaits_lists(self, now: float) -> bool:
         """Just after a start, a host that has not listed its domains may have this one."""
-        turned_away = filter(None, map(self.host, self.reports.yet_to_return(now)))
-        hosts = self.fleet.all(HOSTS) if self.awaits_agents(now) else turned_away
-        return not all(self.reports.has_listed(each.id) for each in hosts)
+        reports = self.reports
+        due = reports.unlisted() if self.awaits_agents(now) else reports.yet_to_return(now)
+        return any(self.host(id) and not reports.has_listed(id) for id in due)
 
     def awaits_agents(self, now: float) -> bool:
         """Just after a start, a host that has not reported may only be about to."""
