@@ -5,14 +5,16 @@ import uuid
 from concurrent.futures import Executor, Future
 
 import httpx
+from msgspec.structs import replace
 
 from moorage_reconciler.access.auth import NoAuth, TokenAuth
 from moorage_reconciler.app.build import build
 from moorage_reconciler.app.config import ServerConfig
 from moorage_reconciler.app.parts import Parts
+from moorage_reconciler.ledger.claims import write_claims
 from moorage_reconciler.ledger.ledger import Ledger
-from moorage_reconciler.model.consumer import Consumer, rows_of
-from moorage_reconciler.model.provider import Inventory, Provider
+from moorage_reconciler.model.consumer import CONSUMERS, Consumer, rows_of
+from moorage_reconciler.model.provider import PROVIDERS, Inventory, Provider
 from moorage_reconciler.store.base import StoreError
 
 
@@ -128,3 +130,18 @@ def consumer(name, held, type="INSTANCE"):
     """`consumer("vm", {"h1-numa0": {"VCPU": 2}})`, with providers by name."""
     rows = rows_of({uuid_of(each): amounts for each, amounts in held.items()})
     return Consumer(uuid_of(name), "project", "user", rows, type)
+
+
+def random_write(rng, draft):
+    host, guest = (f"{kind}{rng.randrange(count)}" for kind, count in (("p", 5), ("vm", 20)))
+    old = draft.get(PROVIDERS, uuid_of(host))
+    if old is None:
+        draft.put(PROVIDERS, provider(host, VCPU=1000))
+    elif (choice := rng.random()) < 0.1 and not old.used:
+        draft.delete(PROVIDERS, old.uuid)
+    elif choice < 0.2:
+        draft.put(PROVIDERS, replace(old, traits=frozenset([f"CUSTOM_{rng.randrange(9)}"])))
+    elif choice < 0.5:
+        draft.delete(CONSUMERS, uuid_of(guest))
+    else:
+        write_claims(draft, [consumer(guest, {host: {"VCPU": rng.randint(1, 9)}})])

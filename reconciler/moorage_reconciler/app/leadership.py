@@ -22,17 +22,19 @@ from moorage_reconciler.access.tokens import ensure_admin_token
 from moorage_reconciler.api.dispatch import Dispatcher
 from moorage_reconciler.app.build import build, build_standby
 from moorage_reconciler.app.config import ServerConfig, ServerOptions
-from moorage_reconciler.app.parts import Parts, scheduled, working
+from moorage_reconciler.app.parts import Parts, Worker, scheduled, working
 from moorage_reconciler.app.warm import keep_warm
+from moorage_reconciler.instances.spare_ranking import SpareRanking
 from moorage_reconciler.ledger.clock import steady_clock
 from moorage_reconciler.ledger.follower import Follower
-from moorage_reconciler.ledger.image_writer import ImageWriter
+from moorage_reconciler.ledger.image_writer import SharedImageWriter, SqliteImageWriter
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.metrics import MetricSource
 from moorage_reconciler.model.errors import Conflict, Unavailable
 from moorage_reconciler.openstack.transfer.importing import Importer
 from moorage_reconciler.store.base import StoreError
 from moorage_reconciler.store.lease import Lease
+from moorage_reconciler.store.location import IMAGE_FILE
 from moorage_reconciler.store.shared import SharedDatabase
 from moorage_reconciler.store.sql import Database
 from moorage_reconciler.store.sqlite import SqliteStore
@@ -74,9 +76,16 @@ class Leadership:
         self._committer = ThreadPoolExecutor(1)
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="follow")
         self._clock = steady_clock()
+        self._ranking = SpareRanking(lambda: self.config.launch.signed_weights)
+        self._workers: list[Worker] = []
+        """Those that a reconciler on a server has in either role."""
         if isinstance(database, SharedDatabase):
             self.lease = database.lease
-            self.follower = Follower(database, self._clock, self._reader)
+            image = options.state_dir / IMAGE_FILE
+            self.follower = follower = Follower(database, self._clock, self._reader, image)
+            warm = functools.partial(keep_warm, follower, self._ranking)
+            writer = SharedImageWriter(follower, database, image)
+            self._workers = [follower.keep_up, warm, writer.work]
         ledger = self.follower or Ledger(database, self._clock)
         self._parts = parts = Parts(config, ledger, None, placement_conf)
         self.standby = Role(parts, build_standby(parts, self._authenticator(ledger)))
@@ -114,8 +123,7 @@ class Leadership:
                 await self._look_at_lease()  # A dead holder's time runs out during the load.
                 with _long_lived_objects():
                     await self.follower.load()
-                warm = functools.partial(keep_warm, self.follower)
-                await stack.enter_async_context(working([self.follower.keep_up, warm]))
+                await stack.enter_async_context(working(self._workers))
             if self._placement_conf and self._placement_conf.policy:
                 await stack.enter_async_context(working([self._placement_conf.policy.follow]))
             await self._take_turns()
@@ -170,11 +178,14 @@ class Leadership:
             if self.token_file:
                 await ensure_admin_token(ledger, self.token_file)
             parts.metrics += self.metrics
+            parts.ranking = stack.enter_context(self._ranking.given_to_a_term())
             self.term = Role(parts, build(parts, Fresh(ledger, self._authenticator(ledger))))
             if not self.follower:
                 parts.workers.append(functools.partial(keep_warm, ledger))
             if isinstance(self._database, SqliteStore):
-                parts.workers.append(ImageWriter(ledger, self._database, self._committer).work)
+                parts.workers.append(
+                    SqliteImageWriter(ledger, self._database, self._committer).work
+                )
             self._reschedule = stack.enter_context(scheduled(parts.jobs))
             await stack.enter_async_context(working(parts.workers))
             stack.callback(parts.stopping.set)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import TypeVar
 
 import structlog
@@ -16,8 +17,9 @@ from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.ledger.replica import SharedReplica
 from moorage_reconciler.ledger.rounds import Rounds
 from moorage_reconciler.model.errors import Unavailable
+from moorage_reconciler.model.fleet import Steps
 from moorage_reconciler.model.tables import TABLES
-from moorage_reconciler.store.base import SharedStore
+from moorage_reconciler.store.base import Position, SharedStore
 
 T = TypeVar("T")
 
@@ -31,16 +33,26 @@ log = structlog.get_logger()
 class Follower(Ledger):
     _replica: SharedReplica
 
-    def __init__(self, store: SharedStore, clock: Clock, executor: Executor | None = None) -> None:
-        super().__init__(
-            store, clock, executor=executor, replica=SharedReplica(store, clock, TABLES)
-        )
+    def __init__(
+        self,
+        store: SharedStore,
+        clock: Clock,
+        executor: Executor | None = None,
+        image_path: Path | None = None,
+    ) -> None:
+        replica = SharedReplica(store, clock, TABLES, image_path)
+        super().__init__(store, clock, executor=executor, replica=replica)
         self.loads = 0
         self._is_loading = False
         self._rounds = Rounds(self._catch_up)
         self._turn = asyncio.Lock()
         self._leader: Ledger | None = None
         self._trouble = _LOADING
+
+    @property
+    def position(self) -> Position | None:
+        """The place in the log that `fleet` is at."""
+        return self._replica.position
 
     @property
     def is_loaded(self) -> bool:
@@ -59,6 +71,10 @@ class Follower(Ledger):
 
     async def fresh(self) -> None:
         await self._rounds.join()
+
+    async def run(self, steps: Steps[T], *, rest: float = 0.0) -> T:
+        """During a term, it rests when that term's ledger has written."""
+        return await Ledger.run(self._leader or self, steps, rest=rest)
 
     async def pause(self) -> None:
         await (self._leader.pause() if self._leader else super().pause())

@@ -5,8 +5,9 @@ import contextlib
 import os
 import secrets
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Executor
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any, BinaryIO
 import structlog
 from msgspec.structs import replace
 
+from moorage_reconciler.ledger.follower import Follower
 from moorage_reconciler.ledger.image_file import (
     END,
     Part,
@@ -25,13 +27,15 @@ from moorage_reconciler.ledger.image_file import (
 )
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import CONSUMERS, CONSUMERS_BY_PROVIDER
+from moorage_reconciler.model.errors import Unavailable
 from moorage_reconciler.model.fleet import Fleet, Steps
 from moorage_reconciler.model.healing import LAST_LISTS
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT
 from moorage_reconciler.model.instance import INSTANCES
 from moorage_reconciler.model.provider import NOTHING, PROVIDERS
 from moorage_reconciler.model.table import Table
-from moorage_reconciler.store.base import StoreError
+from moorage_reconciler.store import logged
+from moorage_reconciler.store.base import SharedStore, StoreError
 from moorage_reconciler.store.sqlite import SqliteStore
 from moorage_reconciler.store.touched import TouchedRecords
 
@@ -46,10 +50,17 @@ _REST_SECONDS = 0.02
 log = structlog.get_logger()
 
 
-class ImageWriter:
-    def __init__(self, ledger: Ledger, store: SqliteStore, committer: Executor) -> None:
-        self._ledger, self._store, self._committer = ledger, store, committer
-        self._touched = TouchedRecords(store)
+class ImageWriter(ABC):
+    def __init__(self, ledger: Ledger, path: Path) -> None:
+        self._ledger, self._path = ledger, path
+
+    @abstractmethod
+    def is_due(self, records: int) -> bool:
+        """For a fleet of this size. It blocks."""
+
+    @abstractmethod
+    def _vouching(self) -> contextlib.AbstractAsyncContextManager[str]:
+        """A token for the fleet as it is on entering. The image is in place on leaving."""
 
     async def work(self) -> None:
         await asyncio.sleep(_FIRST_LOOK_SECONDS)
@@ -62,35 +73,75 @@ class ImageWriter:
                 log.warning("cannot write the image, so a restart will be slow", cause=str(error))
             await asyncio.sleep(max(_LOOK_SECONDS, (time.monotonic() - began) / _SHARE_OF_THE_TIME))
 
+    async def write(self) -> None:
+        ledger, unfinished = self._ledger, Path(f"{self._path}.new")
+        await ledger.run(ledger.fleet.build_index(CONSUMERS_BY_PROVIDER), rest=_REST_SECONDS)
+        async with self._vouching() as token:
+            fleet = ledger.fleet.snapshot()
+            try:
+                # Never into a file that is there: another reconciler may be writing it.
+                unfinished.unlink(missing_ok=True)
+                with open(unfinished, "xb", opener=_private) as file:
+                    file.write(heading(token, fleet.tables))
+                    await ledger.run(_write_parts(fleet, file), rest=_REST_SECONDS)
+                await asyncio.to_thread(unfinished.replace, self._path)
+            finally:
+                unfinished.unlink(missing_ok=True)
+        log.info("wrote the image", path=str(self._path))
+
+    def _token(self) -> str:
+        with contextlib.suppress(OSError, UnusableImage), self._path.open("rb") as file:
+            return read_token(file, self._ledger.fleet.tables)
+        return ""
+
+
+class SqliteImageWriter(ImageWriter):
+    def __init__(self, ledger: Ledger, store: SqliteStore, committer: Executor) -> None:
+        super().__init__(ledger, store.image_path)
+        self._touched, self._committer = TouchedRecords(store), committer
+
     def is_due(self, records: int) -> bool:
-        token = ""
-        with contextlib.suppress(OSError, UnusableImage), self._store.image_path.open("rb") as file:
-            token = read_token(file, self._ledger.fleet.tables)
-        if (changes := self._touched.count_since(token)) is None:
+        if (changes := self._touched.count_since(self._token())) is None:
             # Only a new image lets the database forget the changes that it has noted.
             return records >= LEAST_RECORDS or self._touched.are_watched()
         return changes > _MOST_CHANGED * max(records, LEAST_RECORDS)
 
-    async def write(self) -> None:
-        ledger, token, path = self._ledger, secrets.token_hex(16), self._store.image_path
-        await ledger.run(ledger.fleet.build_index(CONSUMERS_BY_PROVIDER), rest=_REST_SECONDS)
-        loop = asyncio.get_running_loop()
+    @contextlib.asynccontextmanager
+    async def _vouching(self) -> AsyncIterator[str]:
+        loop, token = asyncio.get_running_loop(), secrets.token_hex(16)
         since = await loop.run_in_executor(self._committer, self._touched.watch)
-        await ledger.write(lambda _: None)  # Memory now has all that is noted up to there.
-        fleet, unfinished = ledger.fleet.snapshot(), Path(f"{path}.new")
-        try:
-            with open(unfinished, "wb", opener=_private) as file:
-                file.write(heading(token, fleet.tables))
-                await ledger.run(_write_parts(fleet, file), rest=_REST_SECONDS)
-            await asyncio.to_thread(unfinished.replace, path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        await self._ledger.write(lambda _: None)  # Memory now has all that is noted up to there.
+        yield token
         await loop.run_in_executor(self._committer, self._touched.vouch_for, token, since)
-        log.info("wrote the image", path=str(path))
+
+
+class SharedImageWriter(ImageWriter):
+    """Each reconciler on a server keeps its own, whether it is active or not."""
+
+    _ledger: Follower
+
+    def __init__(self, follower: Follower, store: SharedStore, path: Path) -> None:
+        super().__init__(follower, path)
+        self._store = store
+
+    def is_due(self, records: int) -> bool:
+        """It also has the log keep twice the changes that an image is renewed after."""
+        most = _MOST_CHANGED * records if records >= LEAST_RECORDS else 0
+        self._store.least_logged = int(2 * most * logged.CHARACTERS_FOR_A_CHANGE)
+        if not most or (position := self._ledger.position) is None:
+            return False
+        changes = logged.count_between(self._store, self._token(), position)
+        return changes is None or changes > most
+
+    @contextlib.asynccontextmanager
+    async def _vouching(self) -> AsyncIterator[str]:
+        if (position := self._ledger.position) is None:
+            raise Unavailable("this reconciler is loading the ledger", retry_after=1)
+        yield logged.token_of(position)
 
 
 def _private(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+    return os.open(path, flags, 0o600)
 
 
 def _write_parts(fleet: Fleet, file: BinaryIO) -> Steps[None]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -15,7 +16,9 @@ from moorage_reconciler.model.fleet import Fleet, Watcher
 from moorage_reconciler.model.table import Changes, Table
 from moorage_reconciler.model.unbooked import UNBOOKED, Unbooked
 from moorage_reconciler.store.base import Position, SharedStore, Store, Superseded
+from moorage_reconciler.store.logged import LoggedRecords
 from moorage_reconciler.store.sqlite import SqliteStore
+from moorage_reconciler.store.touched import TouchedRecords
 
 T = TypeVar("T")
 
@@ -66,7 +69,7 @@ class Replica:
     def _read_again(self) -> Changes:
         store, tables = self._store, self.fleet.tables
         loaded = (
-            image.load(store, tables)
+            image.load(store.image_path, store, TouchedRecords(store), tables)
             if isinstance(store, SqliteStore)
             else loading.load(store, tables)
         )
@@ -98,8 +101,15 @@ class SharedReplica(Replica):
 
     _store: SharedStore
 
-    def __init__(self, store: SharedStore, clock: Clock, tables: Iterable[Table[Any]]) -> None:
+    def __init__(
+        self,
+        store: SharedStore,
+        clock: Clock,
+        tables: Iterable[Table[Any]],
+        image_path: Path | None = None,
+    ) -> None:
         super().__init__(store, clock, tables)
+        self._image_path = image_path
         self.position: Position | None = None
         """None until it has loaded, and once the log no longer goes on from where it was."""
         self._in_doubt: Draft | None = None
@@ -152,8 +162,13 @@ class SharedReplica(Replica):
             self.fleet.apply({UNBOOKED: {root: worth_storing(e) for root, e in known.items()}})
 
     def _read_snapshot(self) -> tuple[Position, Changes]:
+        path, tables = self._image_path, self.fleet.tables
         with self._store.snapshot() as snapshot:
-            loaded = loading.load(snapshot, self.fleet.tables)
+            loaded = (
+                image.load(path, snapshot, LoggedRecords(self._store, snapshot), tables)
+                if path
+                else loading.load(snapshot, tables)
+            )
         return snapshot.position, self._differences(loaded)
 
 

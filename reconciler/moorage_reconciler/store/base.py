@@ -1,7 +1,7 @@
 """What the ledger needs of a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -82,12 +82,20 @@ class StoredState(RecordReader, Protocol):
     @property
     def position(self) -> Position: ...
 
+    def bodies(self, table: str, keys: Collection[str]) -> Iterator[str]:
+        """Of those that exist."""
+
+    def totals(self) -> Mapping[str, int]:
+        """How many records each table has, unless it has none."""
+
 
 class SharedStore(Store, ABC):
     """A store that standbys follow. All but `commit` and `fence` may run beside other calls."""
 
     attempted: Position | None = None
     """Where the last commit took the log, if it took effect."""
+    least_logged = 0
+    """How many characters the log keeps however old they are, for the sake of images."""
 
     @property
     @abstractmethod

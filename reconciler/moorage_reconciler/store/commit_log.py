@@ -70,7 +70,8 @@ class Writer:
         self._marks = deque([(time.monotonic(), head.offset)])
         """Where the head stood at some past times."""
 
-    def entry_for(self, changed: Changed) -> Entry:
+    def entry_for(self, changed: Changed, least_kept: int = 0) -> Entry:
+        """The last `least_kept` characters do not go for their age."""
         if not changed:
             return Entry([], None, self.head)
         line = _encode([(*key, body) for key, body in changed.items()]).decode() + "\n"
@@ -79,15 +80,16 @@ class Writer:
             body = line[start : start + LONGEST_ROW]
             offset += len(body)
             rows.append((offset, self._id, body))
-        return Entry(rows, self._trim(LONGEST_ROW + 2 * len(line)), Position(offset, self._id))
+        expired = self._trim(LONGEST_ROW + 2 * len(line), least_kept)
+        return Entry(rows, expired, Position(offset, self._id))
 
-    def _trim(self, most: int) -> int | None:
+    def _trim(self, most: int, least_kept: int) -> int | None:
         """Seldom, and never much at once, since every claim waits for it."""
         now, marks = time.monotonic(), self._marks
         if now - marks[-1][0] > _MARK_SECONDS:
             marks.append((now, self.head.offset))
             while now - marks[0][0] > KEPT_SECONDS:
-                self._aged = marks.popleft()[1]
+                self._aged = min(marks.popleft()[1], self.head.offset - least_kept)
         excess = self.head.offset - KEPT_CHARACTERS
         if self._aged <= self._tail and excess < self._tail + LONGEST_ROW:
             return None

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from moorage_reconciler.store.postgres_url import PostgresUrl
 
 DATABASE_FILE = "moorage.db"
+IMAGE_FILE = f"{DATABASE_FILE}.image"
 NOTED_URL_FILE = "placement-database.url"
 
 _EXPECTED = "postgresql://USER@HOST/NAME, mysql+pymysql://USER@HOST/NAME or sqlite:////PATH"

@@ -3,10 +3,10 @@
 import contextlib
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, delete
+from sqlalchemy import Connection, delete, func, select
 
 from moorage_reconciler.store import commit_log, records, revisions, sql
 from moorage_reconciler.store.base import Batch, Commits, Position, SharedStore, StoreError
@@ -22,6 +22,7 @@ PATIENT_SECONDS = 120
 logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
 
 _INTO_COMMIT_LOG = "INSERT INTO {prefix}commit_log VALUES {}"
+_KEYS_PER_QUERY = 500
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,18 @@ class _StoredState:
 
     def load(self, table: str) -> Iterator[str]:
         return records.load(self.connection, table)
+
+    def bodies(self, table: str, keys: Collection[str]) -> Iterator[str]:
+        stored, ordered = tables_of(self.connection).records.c, sorted(keys)
+        of_kind = select(stored.body).where(stored.kind == table)
+        for start in range(0, len(ordered), _KEYS_PER_QUERY):
+            some = ordered[start : start + _KEYS_PER_QUERY]
+            yield from self.connection.scalars(of_kind.where(stored.key.in_(some))).all()
+
+    def totals(self) -> dict[str, int]:
+        kind = tables_of(self.connection).records.c.kind
+        rows = self.connection.execute(select(kind, func.count()).group_by(kind))
+        return {name.decode() if isinstance(name, bytes) else name: count for name, count in rows}
 
 
 class SharedDatabase(sql.Database, SharedStore):
@@ -112,7 +125,7 @@ class SharedDatabase(sql.Database, SharedStore):
             return self._reader.after(position)
 
     def commit(self, batch: Batch) -> None:
-        entry = self._writer.entry_for(batch.records)
+        entry = self._writer.entry_for(batch.records, self.least_logged)
         self.attempted = entry.end
         self._commit(batch, entry)
         self._writer.head = entry.end

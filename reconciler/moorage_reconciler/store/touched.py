@@ -81,6 +81,9 @@ class TouchedRecords:
                 _BODIES, (kind, json.dumps(sorted(keys)))
             ).scalars()
 
+    def totals(self) -> None:
+        """No change goes unnoted here, so there is nothing to check."""
+
 
 def _are_watched(connection: Connection) -> bool:
     return bool(connection.exec_driver_sql(_PARTS).scalar() == len(TABLES) + len(_TRIGGERS))

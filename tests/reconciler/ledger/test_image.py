@@ -10,11 +10,10 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
 from moorage_reconciler.ledger import image, image_file, loading
 from moorage_reconciler.ledger.claims import write_claims
-from moorage_reconciler.ledger.image_writer import LEAST_RECORDS, ImageWriter
+from moorage_reconciler.ledger.image_writer import LEAST_RECORDS, SqliteImageWriter
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.provider import PROVIDERS
@@ -24,7 +23,15 @@ from moorage_reconciler.store import maintenance, records
 from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.revisions import HEAD
 from moorage_reconciler.store.sqlite import SqliteStore
-from tests.support.ledgers import InlineExecutor, ManualClock, consumer, provider, uuid_of
+from moorage_reconciler.store.touched import TouchedRecords
+from tests.support.ledgers import (
+    InlineExecutor,
+    ManualClock,
+    consumer,
+    provider,
+    random_write,
+    uuid_of,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -43,7 +50,7 @@ def store(tmp_path):
 async def writing(store):
     executor = InlineExecutor()
     async with Ledger(store, ManualClock(), executor=executor).running() as ledger:
-        yield ledger, ImageWriter(ledger, store, executor)
+        yield ledger, SqliteImageWriter(ledger, store, executor)
 
 
 def fold(store):
@@ -56,27 +63,16 @@ def execute(store, statement):
         other.execute(statement)
 
 
+def load(store):
+    return image.load(store.image_path, store, TouchedRecords(store), TABLES)
+
+
 def is_used(store):
     """Whether the image served. Either way the load must be right."""
-    loaded, expected = image.load(store, TABLES), loading.load(store, TABLES)
+    loaded, expected = load(store), loading.load(store, TABLES)
     assert loaded == expected
     assert list(loaded[PROVIDERS]) == list(expected[PROVIDERS])
     return store.image_path.exists()
-
-
-def random_write(rng, draft):
-    host, guest = (f"{kind}{rng.randrange(count)}" for kind, count in (("p", 5), ("vm", 20)))
-    old = draft.get(PROVIDERS, uuid_of(host))
-    if old is None:
-        draft.put(PROVIDERS, provider(host, VCPU=1000))
-    elif (choice := rng.random()) < 0.1 and not old.used:
-        draft.delete(PROVIDERS, old.uuid)
-    elif choice < 0.2:
-        draft.put(PROVIDERS, replace(old, traits=frozenset([f"CUSTOM_{rng.randrange(9)}"])))
-    elif choice < 0.5:
-        draft.delete(CONSUMERS, uuid_of(guest))
-    else:
-        write_claims(draft, [consumer(guest, {host: {"VCPU": rng.randint(1, 9)}})])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -115,7 +111,7 @@ async def test_what_has_not_changed_is_not_read_from_the_database(store, monkeyp
     monkeypatch.setattr(
         loading, "decode", lambda kind, found: (read.append(e) or e for e in decode(kind, found))
     )
-    assert all(image.load(store, TABLES).values())
+    assert all(load(store).values())
     assert [each.name for each in read if not isinstance(each, Unbooked)] == ["new"]
 
 
@@ -125,7 +121,7 @@ async def test_an_edit_by_hand_is_loaded(store):
     execute(store, "DELETE FROM records WHERE kind IN ('consumer', 'provider_stamp')")
     execute(store, "UPDATE records SET body = json_set(body, '$.name', 'x') WHERE kind = 'host'")
     assert is_used(store)
-    assert not image.load(store, TABLES)[CONSUMERS]
+    assert not load(store)[CONSUMERS]
 
 
 async def test_a_file_that_has_an_image_can_be_restored_from_and_into(tmp_path):
@@ -144,7 +140,7 @@ async def test_a_file_that_has_an_image_can_be_restored_from_and_into(tmp_path):
     restore(other, path)
     with contextlib.closing(SqliteStore(path)) as restored:
         assert is_used(restored)
-        assert image.load(restored, TABLES) == before
+        assert load(restored) == before
 
 
 class _Command:
