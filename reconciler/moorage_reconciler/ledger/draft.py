@@ -11,8 +11,9 @@ from moorage_common.exclusive import is_exclusive
 from moorage_reconciler.ledger import codec
 from moorage_reconciler.model.consumer import CONSUMERS, Consumer, plain_uuid, totals
 from moorage_reconciler.model.errors import Conflict, Invalid
-from moorage_reconciler.model.fleet import Fleet, FleetView, Postings, Summary, postings_of
+from moorage_reconciler.model.fleet import Fleet, FleetView, Summary
 from moorage_reconciler.model.host import HOSTS, HOSTS_BY_ROOT
+from moorage_reconciler.model.postings import Posted, post
 from moorage_reconciler.model.provider import (
     PROVIDERS,
     PROVIDERS_BY_NAME,
@@ -66,7 +67,7 @@ class Draft(FleetView):
         self._fleet = fleet
         self._largest = largest_record
         # These only grow, so `find` checks each record they point to.
-        self._postings: dict[Table[Any], dict[Index[Any], Postings]] = {}
+        self._postings: dict[Table[Any], dict[Index[Any], Posted]] = {}
         self._undo: dict[tuple[Table[Any], str], Any] = {}
         self._touched: list[tuple[Table[Any], str]] = []
         self._reshaped: dict[str, Provider | None] = {}
@@ -110,7 +111,9 @@ class Draft(FleetView):
 
     def values(self, index: Index[Any]) -> Iterable[str]:
         changed = self.changes.get(index.table, {})
-        yield from (new := postings_of(index, changed))
+        new: Posted = {}
+        post(index, new, filter(None, changed.values()))
+        yield from new
         for value, keys in self._fleet.postings(index).items():
             if value not in new and any(key not in changed for key in keys):
                 yield value
@@ -212,16 +215,15 @@ class Draft(FleetView):
             self._undo[place] = changed.get(key, _UNTOUCHED)
         changed[key] = record
         if table in self._postings and record is not None:
-            for index, postings in self._postings[table].items():
-                for value in index.values(record):
-                    postings.setdefault(value, {})[key] = None
+            for index, posted in self._postings[table].items():
+                post(index, posted, (record,))
 
     def _find(self, index: Index[R], value: str, committed: Collection[str]) -> list[R]:
         changed, indexes = self.changes[index.table], self._postings.setdefault(index.table, {})
         if index not in indexes:
-            indexes[index] = postings_of(index, changed)
+            post(index, indexes.setdefault(index, {}), filter(None, changed.values()))
         found = []
-        for key in dict.fromkeys(committed) | indexes[index].get(value, {}):
+        for key in dict.fromkeys((*committed, *indexes[index].get(value, ()))):
             if key not in changed:
                 found.append(self._fleet.get(index.table, key))
             elif (record := changed[key]) is not None and value in index.values(record):

@@ -22,7 +22,6 @@ Steps = Generator[None, None, T]
 Watcher = Callable[[Changes, Collection[str]], None]
 """Told of the records that changed, and of the roots whose trees changed, came or went."""
 
-Postings = dict[str, dict[str, None]]
 Keys = Mapping[Table[Any], Iterable[str]]
 Touched = Sequence[tuple[Table[Any], str]]
 
@@ -305,12 +304,3 @@ def _patch(records: dict[str, Any], changed: Mapping[str, Any]) -> None:
     for key, record in changed.items():
         if record is None:
             del records[key]
-
-
-def postings_of(index: Index[R], records: Mapping[str, R | None]) -> Postings:
-    postings: Postings = {}
-    for key, record in records.items():
-        if record is not None:
-            for value in index.values(record):
-                postings.setdefault(value, {})[key] = None
-    return postings

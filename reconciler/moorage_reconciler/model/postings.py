@@ -16,7 +16,7 @@ _MOST_IN_A_TUPLE = 32
 
 
 def post(index: Index[R], posted: Posted, records: Iterable[R]) -> None:
-    """None of the records is posted yet."""
+    """A record that is posted already may then be there twice."""
     values_of, key_of = index.values, index.table.key
     for record in records:
         for value in values_of(record):
