@@ -22,7 +22,8 @@ PATIENT_SECONDS = 120
 logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
 
 _INTO_COMMIT_LOG = "INSERT INTO {prefix}commit_log VALUES {}"
-_KEYS_PER_QUERY = 500
+_AMONG_KEYS = {"postgresql": ("= ANY(%s)", 20_000), "mysql": ("IN %s", 400)}
+"""With how many a query takes. MariaDB's fit the smallest max_allowed_packet that is accepted."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,13 @@ class _StoredState:
         return records.load(self.connection, table)
 
     def bodies(self, table: str, keys: Collection[str]) -> Iterator[str]:
-        stored, ordered = tables_of(self.connection).records.c, sorted(keys)
-        of_kind = select(stored.body).where(stored.kind == table)
-        for start in range(0, len(ordered), _KEYS_PER_QUERY):
-            some = ordered[start : start + _KEYS_PER_QUERY]
-            yield from self.connection.scalars(of_kind.where(stored.key.in_(some))).all()
+        """The keys are one parameter, since binding each would take longer than reading it."""
+        among, most = _AMONG_KEYS[self.connection.dialect.name]
+        name, ordered = tables_of(self.connection).records.name, sorted(keys)
+        query = f"SELECT body FROM {name} WHERE kind = %s AND {name}.key {among}"
+        for start in range(0, len(ordered), most):
+            found = self.connection.exec_driver_sql(query, (table, ordered[start : start + most]))
+            yield from found.scalars().all()
 
     def totals(self) -> dict[str, int]:
         kind = tables_of(self.connection).records.c.kind
