@@ -39,7 +39,7 @@ def _dict_of(items: tuple[tuple[str, H], ...]) -> dict[str, H]:
     return {sys.intern(key): shared(value) for key, value in items}
 
 
-class Inventory(Record, frozen=True):
+class Inventory(Record, frozen=True, gc=True, dict=True):
     total: int
     reserved: int = 0
     min_unit: int = 1
@@ -47,7 +47,7 @@ class Inventory(Record, frozen=True):
     step_size: int = 1
     allocation_ratio: float = 1.0
 
-    @property
+    @functools.cached_property
     def capacity(self) -> int:
         return int((self.total - self.reserved) * self.allocation_ratio)
 

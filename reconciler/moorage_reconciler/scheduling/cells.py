@@ -5,6 +5,7 @@ cells are numbered in the same order.
 """
 
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from operator import le
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -112,17 +113,22 @@ def _free(providers: Iterable[Provider]) -> list[int]:
     return free
 
 
-def carry_over(before: Tree, tree: Tree) -> None:
-    """Most changes are claims. After one, all of a reading holds but what is free."""
+def carry_over(before: Tree, tree: Tree) -> bool:
+    """Most changes are claims. After one, all of a reading holds but what is free.
+
+    True if it is known that nothing has changed but that less is free.
+    """
     old = before.reading
     if not isinstance(old, ProviderReading) or len(old.providers) != len(tree.providers):
-        return
+        return False
     providers = []
     for was in old.providers:
-        if (now := tree.providers.get(was.uuid)) is None or not differ_in_usage_alone(was, now):
-            return
+        now = tree.providers.get(was.uuid)
+        if now is None or not (now is was or differ_in_usage_alone(was, now)):
+            return False
         providers.append(now)
-    tree.reading = ProviderReading(providers, like=old)
+    tree.reading = new = ProviderReading(providers, like=old)
+    return all(map(le, new.free, old.free))
 
 
 def reading_of(tree: Tree) -> ProviderReading:

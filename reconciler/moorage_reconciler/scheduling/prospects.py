@@ -1,9 +1,11 @@
 """The hosts that might take one kind of request, by locality and then by score.
 
 A host that has changed starts among the best again, and sinks when a walk finds that it offers
-less. So a host that is no use to this kind of request is passed once, not by every request.
+less. So a host that is no use to this kind of request is passed once, not by every request. One
+that has only filled up starts no higher than it could at best before.
 """
 
+import struct
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from operator import attrgetter
@@ -24,7 +26,18 @@ _MOST_ANSWERS_KEPT = 32
 _MOST_NEWCOMERS = 256
 _NEVER_LENT = frozenset(["PGPU", "VGPU", "SRIOV_NET_VF", "PCI_DEVICE"])
 
+_LOCAL, _NOWHERE = Locality.LOCAL, Locality.NOWHERE
+_DOUBLE = struct.Struct(">d")
+_INVERTED = bytes(range(255, -1, -1))
+
 rank_of = attrgetter("rank")
+
+
+def rank_for(score: float, host: Host) -> bytes:
+    """It sorts as (-score, name, ID) does, but a search through thousands takes half as long."""
+    size = _DOUBLE.pack(abs(score))
+    lead = b"+" + size.translate(_INVERTED) if score > 0 else b"-" + size
+    return lead + f"{host.name}\0{host.id}".encode()
 
 
 class RankedHost:
@@ -36,7 +49,7 @@ class RankedHost:
         self.host = host
         self.tree = tree
         self.load = load
-        self.rank = (0.0, host.name, host.id)
+        self.rank = b""
         self.answers: dict[bytes, Assignment | Refusal] = {}
         """By the key of the shape."""
 
@@ -55,7 +68,7 @@ class _Skipped(NamedTuple):
     """The hosts at the head of a lane that the last walk passed over."""
 
     reason: Hashable
-    last_rank: tuple[float, str, str]
+    last_rank: bytes
     newcomers: list[RankedHost]
     """Those that have come among them since."""
 
@@ -70,12 +83,20 @@ class Prospects:
             Locality.SPLIT: [],
         }
         self._reached: dict[RankedHost, Locality] = {}
-        """The lane of each host that a walk has reached. The others are in the first."""
+        """The lane of each host that a walk has reached. The others are in that of their bound."""
+        self._bounds: dict[str, Locality] = {}
+        """By host, the best that it could offer when last reached, unless that was `LOCAL`."""
         self._changes: dict[str, tuple[RankedHost | None, RankedHost | None]] = {}
+        self._freed: set[str] = set()
+        """Of the hosts that have changed, those that may offer more than they did."""
         self._skipped: dict[Locality, _Skipped] = {}
 
-    def replace(self, host_id: str, old: RankedHost | None, new: RankedHost | None) -> None:
+    def replace(
+        self, host_id: str, old: RankedHost | None, new: RankedHost | None, is_fuller: bool = False
+    ) -> None:
         """Only noted, so a kind of request that no longer comes costs next to nothing."""
+        if not is_fuller:
+            self._freed.add(host_id)
         noted = self._changes.get(host_id)
         self._changes[host_id] = noted[0] if noted else old, new
 
@@ -127,12 +148,16 @@ class Prospects:
                 del self._skipped[locality]
 
     def _at_best(self, ranked: RankedHost, lane: Locality) -> Locality:
-        if ranked not in self._reached:
-            self._reached[ranked] = lane
-            if self._needs_gpus and not ranked.load.has_gpus:
-                return Locality.NOWHERE
-            return at_best(ranked.host, ranked.tree, self._shape)
-        return lane
+        if ranked in self._reached:
+            return lane
+        self._reached[ranked] = lane
+        if self._needs_gpus and not ranked.load.has_gpus:
+            bound = _NOWHERE
+        else:
+            bound = at_best(ranked.host, ranked.tree, self._shape)
+        if bound is not _LOCAL:
+            self._bounds[ranked.host.id] = bound
+        return bound
 
     def _sink(self, ranked: RankedHost, locality: Locality) -> None:
         self._reached[ranked] = locality
@@ -140,12 +165,17 @@ class Prospects:
             self._enter(ranked, locality)
 
     def _catch_up(self) -> None:
-        for old, new in self._changes.values():
-            if old and (lane := self._lanes.get(self._reached.pop(old, Locality.LOCAL))):
+        for host_id, (old, new) in self._changes.items():
+            bound = self._bounds.get(host_id, _LOCAL)
+            if old and (lane := self._lanes.get(self._reached.pop(old, bound))):
                 del lane[bisect_left(lane, old.rank, key=rank_of)]
-            if new:
-                self._enter(new, Locality.LOCAL)
+            if host_id in self._freed:
+                self._bounds.pop(host_id, None)
+                bound = _LOCAL
+            if new and bound in self._lanes:
+                self._enter(new, bound)
         self._changes.clear()
+        self._freed.clear()
 
 
 def at_best(host: Host, tree: Tree, shape: Shape) -> Locality:
@@ -153,15 +183,15 @@ def at_best(host: Host, tree: Tree, shape: Shape) -> Locality:
     providers = tree.providers.values()
     for name in shape.extra_totals:
         if name in _NEVER_LENT and not [each for each in providers if name in each.inventories]:
-            return Locality.NOWHERE
-    best = Locality.NOWHERE
+            return _NOWHERE
+    best = _NOWHERE
     for amounts in shape.compute:
         best = min(best, _at_best_with(amounts, providers, shape))
-    return Locality.NOWHERE if lasting_refusals(host, tree.root, shape) else best
+    return _NOWHERE if lasting_refusals(host, tree.root, shape) else best
 
 
 def _at_best_with(amounts: Amounts, providers: Collection[Provider], shape: Shape) -> Locality:
-    best = Locality.LOCAL
+    best = _LOCAL
     for name, amount in amounts.items():
         total = 0
         for provider in providers:
@@ -171,10 +201,10 @@ def _at_best_with(amounts: Amounts, providers: Collection[Provider], shape: Shap
                 total += free
         else:
             if total < amount:
-                return Locality.NOWHERE
-            best = Locality.LOCAL if shape.numa_nodes else Locality.SPLIT
+                return _NOWHERE
+            best = _LOCAL if shape.numa_nodes else Locality.SPLIT
     return best
 
 
 def _locality_of(answer: Assignment | Refusal) -> Locality:
-    return answer.locality if isinstance(answer, Assignment) else Locality.NOWHERE
+    return answer.locality if isinstance(answer, Assignment) else _NOWHERE

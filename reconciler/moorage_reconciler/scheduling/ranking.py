@@ -12,7 +12,7 @@ from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, P
 from moorage_reconciler.model.table import Index
 from moorage_reconciler.scheduling import weighers
 from moorage_reconciler.scheduling.cells import carry_over
-from moorage_reconciler.scheduling.prospects import Prospects, RankedHost, rank_of
+from moorage_reconciler.scheduling.prospects import Prospects, RankedHost, rank_for, rank_of
 from moorage_reconciler.scheduling.shape import Shape
 from moorage_reconciler.scheduling.weighers import Figures, Load, Weights
 from moorage_reconciler.usage.compute import DISK_GB
@@ -101,8 +101,7 @@ class Ranking:
         same_tree = old and old.host is host and old.tree.providers == tree.providers
         if old and same_tree and old.load[1:4] == circumstances:
             return
-        if old and tree.reading is None:
-            carry_over(old.tree, tree)
+        is_fuller = bool(old and carry_over(old.tree, tree) and old.host is host)
         self._unlist(host_id)
         free, capacity, has_gpus = weighers.figures_of(tree)
         load = Load(free, *circumstances, has_gpus)
@@ -113,7 +112,7 @@ class Ranking:
         entry = self._by_host[host_id] = self._ranked(RankedHost(host, tree, load))
         insort(self.best_first, entry, key=rank_of)
         for each in self._prospects.values():
-            each.replace(host_id, old, entry)
+            each.replace(host_id, old, entry, is_fuller)
 
     def weigh_afresh(self, fleet: FleetView, host_id: str) -> None:
         """Its answers go even if it has not changed, since a provider that lends to it may have."""
@@ -132,7 +131,7 @@ class Ranking:
 
     def _ranked(self, entry: RankedHost) -> RankedHost:
         score = weighers.score(entry.load, self._largest, self.weights)
-        entry.rank = (-score, entry.host.name, entry.host.id)
+        entry.rank = rank_for(score, entry.host)
         return entry
 
     def _forget_answers(self) -> None:
