@@ -21,7 +21,8 @@ NO_TYPE = "unknown"
 NOBODY = "00000000-0000-0000-0000-000000000000"
 """The project and user of a guest whose owner is unknown, as in Placement."""
 
-_CANONICAL_UUID = re.compile("[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+UUID_PATTERN = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
+_CANONICAL_UUID = re.compile(UUID_PATTERN)
 
 
 class Allocation(Record, frozen=True, array_like=True, order=True):

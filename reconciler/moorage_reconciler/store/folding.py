@@ -1,45 +1,40 @@
-"""Folding SQLite's recent changes a slice at a time, so that no commit takes long."""
+"""Folding SQLite's recent changes in slices so thin that one fits between two commits."""
 
-from sqlalchemy import Connection, delete
-
-from moorage_reconciler.store import records
-from moorage_reconciler.store.schema import OWN_DATABASE
+from moorage_reconciler.store.records import Slice, Survey
 
 MOST_RECENT_CHANGES = 24_000
-SMALLEST_SLICE = 1000
-_FOLDED_FOR_EACH_NEW = 4
+SMALLEST_SLICE = 112
+_DROPPED_FOR_ONE_PLACED = 16
+_HASTE = 1.3
+"""A fold is over before the next is due."""
 
-_RECENT = OWN_DATABASE.recent_changes
 
-
-class Folding:
+class Fold:
     """A slice holds neighbouring keys, so the more changes have gathered, the more share a page.
 
-    They go on overriding `records` until the last slice is in place, so a fold may stop anywhere.
-    It must then begin again, as it must after a transaction that may have failed.
+    They go on overriding `records` until all are in place, and are then dropped oldest first. So
+    a fold may stop anywhere. It must then begin again, as after a transaction that may have failed.
     """
 
-    def __init__(self, connection: Connection) -> None:
-        self._new = records.count_recent(connection)
-        """The changes that no fold has taken on."""
-        self._left: list[int] = []
-        self._last = 0
-        self._owed = 0
-
-    def note(self, appended: int) -> None:
-        self._new += appended
-        self._owed += _FOLDED_FOR_EACH_NEW * appended if self._left else 0
+    def __init__(self, survey: Survey) -> None:
+        self._to_place = survey.newest
+        self._to_drop = range(survey.oldest, max(survey.newest, default=0) + 1)
+        work = len(self._to_place) + len(self._to_drop) / _DROPPED_FOR_ONE_PLACED
+        self._pace = _HASTE * work / MOST_RECENT_CHANGES
+        self._placed, self._owed = 0, 0.0
 
     @property
-    def is_due(self) -> bool:
-        return self._owed >= SMALLEST_SLICE if self._left else self._new > MOST_RECENT_CHANGES
+    def is_over(self) -> bool:
+        return not self._to_drop
 
-    def go_on(self, connection: Connection) -> None:
-        if not self._left:
-            self._left = records.to_fold(connection)
-            self._owed = _FOLDED_FOR_EACH_NEW * (self._new - MOST_RECENT_CHANGES)
-            self._last, self._new = max(self._left, default=0), 0
-        records.put_in_place(connection, self._left[: self._owed])
-        self._left, self._owed = self._left[self._owed :], 0
-        if not self._left:
-            connection.execute(delete(_RECENT).where(_RECENT.c.number <= self._last))
+    def slice_after(self, appended: int) -> Slice | None:
+        """It keeps pace with the commits, so that the recent changes stay few."""
+        self._owed += self._pace * appended
+        if self._owed < SMALLEST_SLICE:
+            return None
+        count, self._owed = int(self._owed), 0.0
+        numbers = self._to_place[self._placed : self._placed + count]
+        self._placed += len(numbers)
+        dropped = self._to_drop[: (count - len(numbers)) * _DROPPED_FOR_ONE_PLACED]
+        self._to_drop = self._to_drop[len(dropped) :]
+        return Slice(numbers, dropped.stop)

@@ -7,12 +7,13 @@ entries lie as far apart, and wait there too.
 
 import functools
 import json
+import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple, cast
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Connection, func, select
 
 from moorage_reconciler.store.schema import tables_of
 
@@ -32,21 +33,44 @@ _APPEND = "INSERT INTO recent_changes (kind, key, body) VALUES {}"
 _DELETE = "DELETE FROM {prefix}records WHERE kind = ? AND {prefix}records.key IN ({})"
 _IS_SUBJECT = f"kind GLOB '{SUBJECT_OF}*'"
 _LOG = f"substr(kind, {len(SUBJECT_OF) + 1})"
-_TO_FOLD = f"""
-    SELECT json_group_array(newest) FROM (
+_SURVEY = f"""
+    SELECT json_group_array(newest), (SELECT min(number) FROM recent_changes) FROM (
         SELECT max(number) AS newest FROM recent_changes
         GROUP BY kind, key, CASE WHEN {_IS_SUBJECT} THEN number END ORDER BY kind, key)"""
-_CHOSEN = "json_each(?) CROSS JOIN recent_changes AS recent ON recent.number = value"
-_FOLD = (
-    f"""DELETE FROM records WHERE (kind, key) IN (
-        SELECT kind, recent.key FROM {_CHOSEN} WHERE body IS NULL)""",
-    _INTO_RECORDS.format(
-        f"SELECT kind, recent.key, body FROM {_CHOSEN} WHERE body NOT NULL AND NOT {_IS_SUBJECT}"
-    ),
-    f"""INSERT OR IGNORE INTO log_subjects (log, subject, number)
-        SELECT log, recent.key, entry.number FROM {_CHOSEN} CROSS JOIN log_entries AS entry
-        WHERE {_IS_SUBJECT} AND log = {_LOG} AND entry.number = CAST(recent.body AS INTEGER)""",
+_CHOSEN = "json_each(new.numbers) CROSS JOIN recent_changes AS recent ON recent.number = value"
+_PLACE = _INTO_RECORDS.format(
+    f"SELECT kind, recent.key, body FROM {_CHOSEN} WHERE body NOT NULL AND NOT {_IS_SUBJECT}"
 )
+# A slice is one statement, since the driver would wait for the GIL after each of several.
+_FOLDER = (
+    "CREATE TEMP VIEW IF NOT EXISTS fold (numbers, below) AS SELECT NULL, NULL",
+    f"""CREATE TEMP TRIGGER IF NOT EXISTS fold_slice INSTEAD OF INSERT ON fold BEGIN
+        DELETE FROM records WHERE (kind, key) IN (
+            SELECT kind, recent.key FROM {_CHOSEN} WHERE body IS NULL);
+        {_PLACE};
+        INSERT OR IGNORE INTO log_subjects (log, subject, number)
+            SELECT log, recent.key, entry.number FROM {_CHOSEN} CROSS JOIN log_entries AS entry
+            WHERE {_IS_SUBJECT} AND log = {_LOG} AND entry.number = CAST(recent.body AS INTEGER);
+        DELETE FROM recent_changes WHERE number < new.below;
+    END""",
+)
+# Before a statement that begins with INSERT, the driver would begin a transaction.
+_FOLD = "WITH slice AS (VALUES (?, ?)) INSERT INTO fold SELECT * FROM slice"
+
+
+class Survey(NamedTuple):
+    """Of the recent changes, by their numbers."""
+
+    newest: list[int]
+    """Those that no later one overrides, in the order of their keys."""
+    oldest: int
+
+
+class Slice(NamedTuple):
+    """Put these recent changes in place, and then drop those below a number."""
+
+    numbers: Sequence[int]
+    below: int
 
 
 def load(connection: Connection, kind: str) -> Iterator[str]:
@@ -75,36 +99,44 @@ def write_in_place(connection: Connection, changed: Changed) -> None:
         _execute_on_rows(connection, _DELETE, [(key,) for its, key in deleted if its == kind], kind)
 
 
-def append(driver: Any, rows: Sequence[tuple[str, str, str | None]]) -> None:
+def append(driver: sqlite3.Connection, rows: Sequence[tuple[str, str, str | None]]) -> None:
     """Recent changes, each a kind, a key and a body, on sqlite3's own connection."""
     for start in range(0, len(rows), _ROWS_PER_STATEMENT):
         some = rows[start : start + _ROWS_PER_STATEMENT]
         driver.execute(_for_driver(_APPEND, "", "qmark", len(some), 3), tuple(chain(*some)))
 
 
-def count_recent(connection: Connection) -> int:
-    counted = select(func.count()).select_from(tables_of(connection).recent_changes)
-    return connection.scalar(counted) or 0
+def driver_of(connection: Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
+
+
+def count_recent(driver: sqlite3.Connection) -> int:
+    return int(driver.execute("SELECT count(*) FROM recent_changes").fetchall()[0][0])
 
 
 def fold(connection: Connection) -> None:
     """Put the recent changes in place. What `load` gives stays the same."""
-    if count_recent(connection):
-        put_in_place(connection, to_fold(connection))
-        connection.execute(delete(tables_of(connection).recent_changes))
+    if connection.dialect.name == "sqlite" and (newest := survey(connection).newest):
+        # A write, for which the driver begins the transaction if the caller's has not begun.
+        connection.exec_driver_sql("DELETE FROM recent_changes WHERE 0")
+        prepare_to_fold(driver := driver_of(connection))
+        fold_slice(driver, Slice(newest, max(newest) + 1))
 
 
-def to_fold(connection: Connection) -> list[int]:
-    """The numbers of the recent changes that no later one overrides, in the order of their keys."""
-    numbers: list[int] = json.loads(connection.exec_driver_sql(_TO_FOLD).scalar_one())
-    return numbers
+def prepare_to_fold(driver: sqlite3.Connection) -> None:
+    """It lasts as long as the connection."""
+    for statement in _FOLDER:
+        driver.execute(statement)
 
 
-def put_in_place(connection: Connection, numbers: Sequence[int]) -> None:
-    """Copy these recent changes, but for the subjects of entries that have been trimmed."""
-    chosen = json.dumps(numbers)
-    for statement in _FOLD:
-        connection.exec_driver_sql(statement, (chosen,))
+def survey(connection: Connection) -> Survey:
+    newest, oldest = connection.exec_driver_sql(_SURVEY).one()
+    return Survey(json.loads(newest), oldest or 1)
+
+
+def fold_slice(driver: sqlite3.Connection, due: Slice) -> None:
+    """Outside a transaction, it commits. The subjects of trimmed entries are left out."""
+    driver.execute(_FOLD, (json.dumps(due.numbers), due.below))
 
 
 def insert_rows(connection: Connection, statement: str, rows: Sequence[tuple[object, ...]]) -> None:

@@ -5,21 +5,17 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import structlog
 from sqlalchemy import URL, Connection, Engine, Integer, cast, create_engine, event, select
 
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory
 from moorage_reconciler.store import records, revisions, sql
-from moorage_reconciler.store.base import Batch, StoreError
-from moorage_reconciler.store.folding import Folding
+from moorage_reconciler.store.base import Batch
 from moorage_reconciler.store.schema import Tables
-
-log = structlog.get_logger()
+from moorage_reconciler.store.upkeep import Upkeep
 
 
 class DatabaseInUse(MoorageError):
@@ -75,9 +71,7 @@ class SqliteStore(sql.Database):
             with self._writer.begin():
                 self._writer.exec_driver_sql("BEGIN")  # The driver would not begin one for DDL.
                 revisions.upgrade(self._writer, self.shown)
-            self._folding: Folding | None = None
-            self._folder = stack.enter_context(ThreadPoolExecutor(1, thread_name_prefix="fold"))
-            self._slice: Future[None] | None = None
+            self._upkeep = stack.enter_context(contextlib.closing(Upkeep(self.reading)))
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -101,65 +95,41 @@ class SqliteStore(sql.Database):
 
     def fence(self) -> None:
         """SQLite commits inside this process, so only a fold can still be under way."""
-        if under_way := self._slice:
-            self._slice = None
-            under_way.result()
+        if not self._upkeep.give_way():
+            self._writer.invalidate()
 
     @contextlib.contextmanager
     def transaction(self, *, long: bool = False) -> Iterator[Connection]:
         self.fence()
-        self._folding = None  # Whoever writes may fold.
-        with self._writing() as connection:
-            yield connection
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[Connection]:
-        with sql.translated(self.shown):
-            try:
-                with self._writer.begin():
-                    yield self._writer
-            except BaseException:
-                self._folding = None
-                self._writer.invalidate()  # A failed COMMIT can leave its transaction open.
-                raise
+        self._upkeep.start_over()  # Whoever writes may fold.
+        with self._undoing_failure(), self._writer.begin():
+            yield self._writer
 
     def commit(self, batch: Batch) -> None:
         self.fence()
         rows = [(kind, key, body) for (kind, key), body in batch.records.items()]
-        try:
-            if (folding := self._folding) and not (batch.appended or batch.trimmed):
-                # SQLAlchemy's transaction would take longer than SQLite's.
-                driver: Any = self._writer.connection.driver_connection
+        with self._undoing_failure():
+            driver = records.driver_of(self._writer)
+            if batch.appended or batch.trimmed:
+                with self._writer.begin():
+                    for name, subject, number in sql.append_entries(self._writer, batch.appended):
+                        rows.append((records.SUBJECT_OF + name, subject, str(number)))
+                    records.append(driver, rows)
+                    sql.trim_logs(self._writer, batch.trimmed)
+            else:  # SQLAlchemy's transaction would take longer than SQLite's.
                 records.append(driver, rows)
                 driver.commit()
-            else:
-                folding = self._commit_with_logs(batch, rows)
-        except Exception as error:
-            self._folding = None
-            self._writer.invalidate()  # Its transaction may be open, with part of the batch.
-            if isinstance(error, sqlite3.Error):
-                raise StoreError(f"{self.shown}: {error}") from error
-            raise
-        folding.note(len(rows))
-        if folding.is_due:
-            self._slice = self._folder.submit(self._fold, folding)
+        self._upkeep.after(driver, len(rows))
 
-    def _commit_with_logs(self, batch: Batch, rows: list[tuple[str, str, str | None]]) -> Folding:
-        with self._writing() as connection:
-            folding = self._folding = self._folding or Folding(connection)
-            for name, subject, number in sql.append_entries(connection, batch.appended):
-                rows.append((records.SUBJECT_OF + name, subject, str(number)))
-            records.append(connection.connection.driver_connection, rows)
-            sql.trim_logs(connection, batch.trimmed)
-        return folding
-
-    def _fold(self, folding: Folding) -> None:
-        """Between commits, while the next batch gathers. If it fails, the fold begins again."""
-        try:
-            with self._writing() as connection:
-                folding.go_on(connection)
-        except StoreError as error:
-            log.warning("cannot fold the recent changes", cause=str(error))
+    @contextlib.contextmanager
+    def _undoing_failure(self) -> Iterator[None]:
+        with sql.translated(self.shown):
+            try:
+                yield
+            except BaseException:
+                self._upkeep.start_over()
+                self._writer.invalidate()  # Its transaction may be open, with part of the batch.
+                raise
 
     def _numbers_about(self, tables: Tables, log: str, subject: str) -> Any:
         recent = tables.recent_changes.c

@@ -12,7 +12,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from moorage_common.errors import MoorageError
-from moorage_reconciler.store import folding, lease, maintenance, records, revisions, schema
+from moorage_reconciler.store import folding, lease, maintenance, records, revisions, schema, upkeep
 from moorage_reconciler.store.base import Batch, LogRow, StoreError, Superseded
 from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.postgres import _SCHEMA_LOCK
@@ -75,18 +75,19 @@ def test_folding_recent_changes_alters_nothing(tmp_path, monkeypatch, seed):
         truth.update(changed)
         logged.append(entry)
 
-    go_on, luck = folding.Folding.go_on, itertools.count()
+    fold_slice, luck = records.fold_slice, itertools.count()
 
     def fail_at_times(*arguments):
-        go_on(*arguments)
-        if next(luck) % 7 == 6:
-            raise StoreError("the disk is full")
+        if (turn := next(luck) % 40) != 19:
+            fold_slice(*arguments)
+        if turn in (19, 39):
+            raise sqlite3.OperationalError("the disk is full")
 
-    monkeypatch.setattr(folding.Folding, "go_on", fail_at_times)
+    monkeypatch.setattr(records, "fold_slice", fail_at_times)
     for _restart in range(4):
         with opened(f"sqlite:///{tmp_path}/ledger.db") as store:
-            for _commit in range(30):
-                if rng.random() < 0.1:
+            for _commit in range(45):
+                if rng.random() < 0.02:
                     with pytest.raises(StoreError):
                         store.commit(Batch({("host", "0"): "lost"}, [LogRow("journal", [], None)]))
                 commit(store)
@@ -99,6 +100,30 @@ def test_folding_recent_changes_alters_nothing(tmp_path, monkeypatch, seed):
         assert database.execute("SELECT count(*) FROM recent_changes").fetchone() < (150,)
         orphans = "SELECT number FROM log_subjects EXCEPT SELECT number FROM log_entries"
         assert database.execute(orphans).fetchall() == []
+
+
+def test_steady_commits_keep_the_recent_changes_and_the_log_short(tmp_path, monkeypatch):
+    monkeypatch.setattr(folding, "MOST_RECENT_CHANGES", 1000)
+    monkeypatch.setattr(upkeep, "_ROWS_BETWEEN_CHECKPOINTS", 300)
+    path, most_recent = tmp_path / "ledger.db", 0
+    with opened(f"sqlite:///{path}") as store:
+        for n in range(200):
+            store.commit(Batch({("host", f"{k}/{n}"): "x" * 2000 for k in range(40)}))
+            with store.reading() as connection:
+                most_recent = max(most_recent, records.count_recent(records.driver_of(connection)))
+        assert len(list(store.load("host"))) == 8000
+        assert 1000 < most_recent < 2500
+        assert (tmp_path / "ledger.db-wal").stat().st_size < 8000 * 4096
+
+
+def test_a_fold_in_a_transaction_that_fails_is_undone(tmp_path):
+    with opened(f"sqlite:///{tmp_path}/ledger.db") as store:
+        store.commit(Batch({("host", "h1"): "kept"}))
+        with pytest.raises(ZeroDivisionError), store.transaction() as connection:
+            records.fold(connection)
+            raise ZeroDivisionError
+        with store.transaction() as connection:
+            assert records.count_recent(records.driver_of(connection)) == 1
 
 
 def test_recent_changes_are_restored_and_hide_no_later_write(tmp_path, database_url):

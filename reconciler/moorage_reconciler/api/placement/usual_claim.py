@@ -9,11 +9,11 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from moorage_reconciler.api.placement import versions
-from moorage_reconciler.model.consumer import Allocation
+from moorage_reconciler.model.consumer import UUID_PATTERN, Allocation
 
 _LONGEST_BYTES = 4096
 
-_Uuid = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
+_Uuid = Annotated[str, Meta(pattern=rf"^{UUID_PATTERN}\Z")]
 _Name = Annotated[str, Meta(pattern=r"^[A-Z0-9_]{1,255}\Z")]
 _Owner = Annotated[str, Meta(min_length=1, max_length=255)]
 _SOME = Meta(min_length=1)
