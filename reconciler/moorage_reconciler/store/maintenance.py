@@ -78,11 +78,9 @@ def restore(
 ) -> int:
     """Put a backup in place, all of it or none, once `verify` has accepted it."""
     with tempfile.TemporaryDirectory() as scratch:
-        # An older backup is migrated, and that must not change the user's file.
-        copy = Path(shutil.copyfile(file, Path(scratch, "backup.db")))
-        with contextlib.suppress(FileNotFoundError):  # A ledger's newest commits are beside it.
-            shutil.copyfile(f"{file.resolve()}-wal", f"{copy}-wal")
+        copy = Path(scratch, "backup.db")  # It is migrated, which must not change the user's file.
         try:
+            _copy_file(file, copy)
             if version(Location(copy)) is None:
                 raise MoorageError("it holds no ledger")
             with contextlib.closing(SqliteStore(copy)) as migrated:
@@ -112,6 +110,22 @@ def restore(
                 )
             commit_log.restart(target)
             return _copy(source, target, tables)
+
+
+def _copy_file(file: Path, copy: Path) -> None:
+    if not Path(f"{file.resolve()}-wal").exists():
+        shutil.copyfile(file, copy)
+        return
+    # A ledger's newest commits are beside it, and its reconciler may be moving them into it.
+    read_only = f"{file.resolve().as_uri()}?mode=ro"
+    try:
+        with (
+            contextlib.closing(sqlite3.connect(read_only, uri=True)) as source,
+            contextlib.closing(sqlite3.connect(copy)) as target,
+        ):
+            source.backup(target)
+    except sqlite3.Error as error:
+        raise MoorageError(str(error)) from error
 
 
 def _make_way(path: Path, *, replace: bool) -> None:

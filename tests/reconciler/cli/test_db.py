@@ -1,10 +1,17 @@
+import contextlib
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from moorage_reconciler.cli.commands import db as db_commands
 from moorage_reconciler.cli.program import app
+from moorage_reconciler.store import maintenance
+from moorage_reconciler.store.base import Batch
+from moorage_reconciler.store.location import Location
+from moorage_reconciler.store.sqlite import SqliteStore
 from tests.support.claims import add_provider, claim, holders
 from tests.support.server import Server, run
 
@@ -55,6 +62,16 @@ def test_mistakes_are_named_and_overwrite_nothing(tmp_path):
         done = db(*arguments)
         assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
     assert notes.read_text().startswith("not a database")
+
+
+def test_a_ledger_whose_reconciler_stops_meanwhile_is_restored_whole(tmp_path, monkeypatch):
+    live, target = SqliteStore(tmp_path / "live #1?.db"), tmp_path / "target.db"
+    live.commit(Batch({("other", "key"): "{}"}))
+    copy = shutil.copyfile
+    monkeypatch.setattr(shutil, "copyfile", lambda *files: (copy(*files), live.close())[0])
+    with contextlib.closing(live):
+        count = maintenance.restore(Location(target), Path(live.shown), replace=False, verify=id)
+    assert count == 1
 
 
 def test_a_crashed_ledger_is_restored_whole_even_over_a_damaged_one(tmp_path):
