@@ -10,7 +10,7 @@ from tests.simulation.world import CORE, PAGES, needs_of
 
 def wrongly_free(sim, machine):
     fleet = sim.ledger.fleet
-    host, domains = fleet.get(HOSTS, machine.agent.host_id), _reported(sim, machine)
+    host, domains = fleet.get(HOSTS, machine.agent.host_id), reported(sim, machine)
     if not (host and domains):
         return
     pinned = {cpu for domain in domains for cpus in domain.pinning for cpu in cpus}
@@ -33,14 +33,14 @@ def wrongly_free(sim, machine):
     if host.pool:
         pool = fleet.get(PROVIDERS, host.pool)
         taken["DISK_GB"] = pool.inventories["DISK_GB"].capacity - pool.free("DISK_GB")
-        others = (d for each in sim.machines if each is not machine for d in _reported(sim, each))
+        others = (d for each in sim.machines if each is not machine for d in reported(sim, each))
         disks = {d.uuid: d for d in (*(d for d in others if d.state != "shutoff"), *loads)}
     for name in "VCPU", "MEMORY_MB", PAGES, "DISK_GB":
         if taken[name] < _use(disks.values() if host.pool and name == "DISK_GB" else loads, name):
             yield f"{machine.name} offers {name} that is in use"
 
 
-def _reported(sim, machine):
+def reported(sim, machine):
     """While a report is being taken, only what it and the one before agree on is sure."""
     if sim.arriving and sim.arriving[0] is machine:
         return [each for each in machine.known.values() if each in sim.arriving[1]]

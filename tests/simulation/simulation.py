@@ -124,6 +124,7 @@ class Simulation:
         self.undoer = Healer(self.ledger, self.evidence, lambda: config, Runs(self.ledger))
         for machine in self.machines:
             machine.forget()
+            self.violations += in_use.wrongly_free(self, machine)
         self.ledger.watch(self._after_a_commit)
 
     def _after_a_commit(self, _changes, roots):
@@ -159,6 +160,9 @@ class Simulation:
         self.arriving = machine, scan.report.domains.domains
         try:
             answer = await machine.agent.deliver(self.sync, scan)
+        except Unavailable:  # Its commit may have taken hold.
+            machine.known = {each.uuid: each for each in in_use.reported(self, machine)}
+            raise
         finally:
             self.arriving = None
         if answer.applied and step > machine.told_step:

@@ -9,7 +9,7 @@ from moorage_reconciler.heal.judge import planner as heal
 from moorage_reconciler.heal.judge import rules as heal_rules
 from moorage_reconciler.hosts import intake
 from moorage_reconciler.hosts.sync_order import AgentSession
-from moorage_reconciler.ledger import claims
+from moorage_reconciler.ledger import claims, draft
 from moorage_reconciler.model.evidence import HostEvidence
 from tests.simulation.invariants import Violation
 from tests.simulation.simulation import simulate
@@ -33,6 +33,7 @@ WITHOUT = {
     "capacity check": (claims, "_check", lambda *_: None),
     "former owners": (heal_service, "remember_owners", lambda *_: None),
     "counting what is not in the books": (intake, "note_domains", lambda *_, **__: None),
+    "claims for unlisted domains": (draft, "presume_use", lambda _host, old, *_, **__: old),
     "unread parts of a domain": (HostEvidence, "_with_unread_parts", lambda _, domain: domain),
     "order of scans": (AgentSession, "answer_unless_new", lambda *_: None),
 }

@@ -46,6 +46,8 @@ class Machine:
         self.agent.interval, self.next_scan = interval, 0.0
         self.change_hardware(rng)
         self.forget()
+        self.known = {}
+        """As much of its domains as any reconciler has been told."""
 
     @property
     def is_astray(self):
@@ -57,8 +59,6 @@ class Machine:
         self.told_interval, self.told_in_part = 0.0, False
         self.told = {}
         """The domains as they were at the last scan that listed them."""
-        self.known = {}
-        """As much of those as the reconciler has been told."""
 
     def change_hardware(self, rng):
         self.hardware = {
@@ -98,7 +98,7 @@ class Machine:
         self.told_in_part = bool(report.incomplete) or uncounted
         if self.told_all:
             # What a domain was known to hold stays known while the source for it is unread.
-            kept = self.known if report.incomplete.keys() & {"pci", "memory"} else {}
+            kept = self.known if self.told and report.incomplete.keys() & {"pci", "memory"} else {}
             same = {uuid: each for uuid, each in kept.items() if each == listed.get(uuid)}
             self.told, self.known = listed, {d.uuid: d for d in report.domains.domains} | same
 

@@ -270,7 +270,7 @@ class Draft(FleetView):
             if (known and known.is_listed) or not (host := self.find_one(HOSTS_BY_ROOT, root)):
                 continue
             old = known or Unbooked(root, {})
-            is_inherited = not self._fleet.written_since < claim.changed_at <= self.now
+            is_inherited = claim.changed_at <= self._fleet.inherited_until
             if (new := presume_use(host, old, claim, is_inherited=is_inherited)) is not old:
                 self._set(UNBOOKED, root, new)
                 if (guests := self._recounts.setdefault(root, set())) is not None:

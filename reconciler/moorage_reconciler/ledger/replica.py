@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Executor
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from moorage_reconciler.ledger import codec, image, loading, replay
 from moorage_reconciler.ledger.clock import Clock
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.unbooked import worth_storing
+from moorage_reconciler.model.consumer import CONSUMERS
 from moorage_reconciler.model.fleet import Fleet, Watcher
 from moorage_reconciler.model.table import Changes, Table
 from moorage_reconciler.model.unbooked import UNBOOKED, Unbooked
@@ -46,8 +48,7 @@ class Replica:
     async def recover(self, executor: Executor) -> None:
         """Find out what became of a commit that failed."""
         await _on(executor, self._store.fence)
-        self.fleet.apply(await _on(executor, self._read_again))
-        self.fleet.written_since = self._clock()
+        self._inherit(await _on(executor, self._read_again))
         draft = await _on(executor, self._count_again)
         if draft.batch:
             await _on(executor, self._store.commit, draft.batch)
@@ -61,6 +62,13 @@ class Replica:
     def publish(self, draft: Draft) -> None:
         if any(draft.changes.values()):
             self.fleet.apply(draft.changes)
+
+    def _inherit(self, changes: Changes) -> None:
+        """Apply what the database has. Whoever wrote it may have had a clock that is ahead."""
+        claims = filter(None, changes.get(CONSUMERS, {}).values())
+        newest = max(map(attrgetter("changed_at"), claims), default=0.0)
+        self.fleet.inherited_until = max(self.fleet.inherited_until, newest, self._clock())
+        self.fleet.apply(changes)
 
     def _tell(self, changes: Changes, roots: Collection[str]) -> None:
         for watcher in self.watchers:
@@ -121,7 +129,7 @@ class SharedReplica(Replica):
             self.position = None  # Also if they cannot be applied.
             if commits is not None:
                 if commits.records:
-                    self.fleet.apply(replay.changes_of(self.fleet, commits.records))
+                    self._inherit(replay.changes_of(self.fleet, commits.records))
                 self.position = commits.end
                 if commits.is_all:
                     return True
@@ -129,14 +137,14 @@ class SharedReplica(Replica):
 
     async def load(self, executor: Executor) -> None:
         position, changes = await _on(executor, self._read_snapshot)
-        self.fleet.apply(changes)
+        self._inherit(changes)
         self.position = position
 
     async def lead(self, executor: Executor) -> None:
         await _on(executor, self._store.fence)
         if not await self.follow(executor):
             await self.load(executor)
-        self.fleet.written_since = self._clock()
+        self.fleet.inherited_until = max(self.fleet.inherited_until, self._clock())
 
     async def recover(self, executor: Executor) -> None:
         await _on(executor, self._store.fence)

@@ -1,6 +1,5 @@
 """The fleet in memory: every record, the provider trees, and indexes over them."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from itertools import islice
@@ -92,8 +91,8 @@ class Fleet(FleetView):
         self._summaries: dict[type[Summary], Any] = {}
         self._followed: tuple[Touched, int] = ((), 0)
         """The writes of a draft, and how many of them the summaries reflect."""
-        self.written_since = math.inf
-        """When this reconciler began to write it. Another may have known of earlier domains."""
+        self.inherited_until = 0.0
+        """No claim from before this reconciler began to write has a later `changed_at`."""
 
     @property
     def tables(self) -> Collection[Table[Any]]:
@@ -236,7 +235,7 @@ class FleetSnapshot(Fleet):
     def __init__(self, source: Fleet) -> None:
         super().__init__(())
         self._records.clear()
-        self.source = source
+        self.source, self.inherited_until = source, source.inherited_until
         self.differences: Changes = {}
         """Its own records, wherever the source's may be others."""
         self._posted_differences: dict[Table[Any], dict[Index[Any], Posted]] = {}

@@ -127,6 +127,17 @@ async def test_what_was_counted_before_a_restart_outlasts_it(site, use):
     assert room(site) == before
 
 
+async def test_a_claim_is_from_before_the_start_whatever_the_clocks_say(site):
+    await host_with(site, small("vm"))
+    await site.heal()
+    before = room(site)
+    site.clock.advance(-3600)
+    await site.restart()
+    site.clock.advance(7200)
+    await release(site)
+    assert room(site) == before
+
+
 async def test_claims_that_come_and_go_keep_only_hardware(site):
     _, before = await restarted_with(site)
     for name in ("a", "b"):
