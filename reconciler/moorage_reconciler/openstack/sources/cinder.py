@@ -166,7 +166,10 @@ class CinderVolumes:
             if (volume := await _unless_gone(api, link)) is None:
                 return
             ours, known = await _attachments(api, link), {e.handle for e in link.connections}
-            if any(each.is_complete and each.id not in known for each in ours):
+            # Only a step whose answer was lost explains one that is made for a host, and unknown.
+            is_in_doubt = not all(each.is_usable for each in link.connections)
+            unknown = (each for each in ours if each.id not in known and not each.is_empty)
+            if any(each.is_complete or not is_in_doubt for each in unknown):
                 return  # A restore has forgotten it, and the guest may be using it. Heal lists it.
             for each in ours:
                 await self._delete(each)

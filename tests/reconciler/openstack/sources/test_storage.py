@@ -117,7 +117,8 @@ async def test_a_volume_is_given_back_only_when_its_guest_is_gone(storage, site)
     assert_free(storage, volume)
 
 
-async def test_a_restored_detach_leaves_a_volume_that_was_attached_again(storage, site):
+@pytest.mark.parametrize("status", ["attached", "attaching"])
+async def test_a_restored_detach_leaves_a_volume_that_was_attached_again(storage, site, status):
     volume, backup = storage.add_volume("data"), {}
     id = (await site.launched(volumes=[], image=storage.add_image("it", CONTENT, "web")))["id"]
 
@@ -132,6 +133,7 @@ async def test_a_restored_detach_leaves_a_volume_that_was_attached_again(storage
         answer.raise_for_status()
         await site.work_until(id, lambda view: "action" not in view)
     (in_use,) = storage.attachments_of(volume)
+    in_use["status"] = status  # The guest has the disk before Cinder is told so.
     await site.restart(backup)
     await site.work_until(id, lambda view: "action" not in view)
     assert storage.attachments_of(volume) == [in_use]
