@@ -14,6 +14,7 @@ from moorage_common.wire.domain import Domain, MemoryRange
 from moorage_reconciler.app.config import ServerConfig
 from moorage_reconciler.app.parts import working
 from moorage_reconciler.instances.config import LaunchConfig
+from moorage_reconciler.instances.restoring import mark_restored
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.model.consumer import CONSUMERS
 from tests.support.agents import SimAgent, host_tree
@@ -154,6 +155,13 @@ class Site:
         if records is not None:
             self.store.records = dict(records)
         await self._start()
+
+    async def restore(self, records):
+        """As `moorage db restore` does it, which unlike a database's own tools leaves its marks."""
+        backup = MemoryStore()
+        backup.records = dict(records)
+        mark_restored(backup)
+        await self.restart(backup.records)
 
     @property
     def claims(self):

@@ -75,7 +75,8 @@ class Tracker:
         building = fleet.find(INSTANCES_BY_STATUS, "BUILD")
         launches = {each.id for each in building if each.launcher == "moorage"}
         hosts = {*fleet.records(IN_SERVICE), *(each.host for each in building if each.host)}
-        self._restart = Restart(ledger.clock(), launches, hosts & fleet.records(HOSTS).keys())
+        known = set(fleet.records(HOSTS))
+        self._restart = Restart(ledger.clock(), launches, hosts & known, known)
         self._due = dict.fromkeys([*self._unsettled(), *self.waiting()])
         self._unseen: list[str] | None = None
         """The instances that this term has yet to look at, in case the last left work undone."""
@@ -250,8 +251,9 @@ class Tracker:
         self._look_at([*self._restart.launches, *self.waiting()])
 
     def _note_report(self, host: str, old: HostEvidence, new: HostEvidence) -> None:
-        if new.complete_scans and host in self._restart.unheard:
-            self._restart.unheard.remove(host)
+        if new.complete_scans and host in self._restart.unlisted:
+            self._restart.unlisted.remove(host)
+            self._restart.unheard.discard(host)
             self._look_at(self._restart.launches)
         if self._is_misrecorded(host):
             self._due_hosts.add(host)
@@ -270,6 +272,7 @@ class Tracker:
             self._look_at(each.instance for each in self._fleet.find(ORDERS_BY_HOST, id))
             if host is None:
                 self._restart.unheard.discard(id)
+                self._restart.unlisted.discard(id)
                 self._gone_hosts.add(id)
             else:
                 self.reports.expect([id])

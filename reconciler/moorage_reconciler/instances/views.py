@@ -100,12 +100,25 @@ class Viewer:
         if held_up := links.holdup(self._tracker.evidence(self._fleet, instance.id)):
             detail = f" ({held_up.detail})" if self._is_admin and held_up.detail else ""
             note = f"It waits for {held_up.reason}{detail}. {note or ''}".strip()
+        elif instance.restored and instance.status != "BUILD" and (why := self._unheard(instance)):
+            note = f"{why} {note or ''}".strip()
         elif instance.deleting and not note:
             note = "The instance goes once its ports and volumes are given back."
         given = [GuestAddress(ip, each.mac, "neutron") for each in ports for ip in each.addresses]
         others = (each for each in view.addresses if all(each.ip != e.ip for e in given))
         view = replace(view, addresses=(*given, *others), address_note=None) if given else view
         return replace(view, ports=tuple(ports), note=note)
+
+    def _unheard(self, instance: Instance) -> str | None:
+        evidence = self._tracker.evidence(self._fleet, instance.id)
+        names = [host.name for e in evidence.unheard_hosts(instance) if (host := evidence.host(e))]
+        if not names or all(each.step is None or each.is_ending for each in evidence.links):
+            return None
+        note = (
+            "The database was restored, so its ports and volumes stay as they are until a host "
+            "that may have the guest reports or is retired"
+        )
+        return f"{note}: {some_of(names)}." if self._is_admin else f"{note}."
 
     def _with_addresses(self, view: InstanceView, host: str) -> InstanceView:
         seen = self._tracker.reports.get(host)

@@ -13,6 +13,8 @@ class Fencing(Record, frozen=True):
     """None is an operator's word."""
     guests: tuple[str, ...] = ()
     """Those that the host had."""
+    restored: bool = False
+    """It comes from a backup, so the host may be back."""
 
     @property
     def proof(self) -> str:

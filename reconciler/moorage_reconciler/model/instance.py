@@ -94,6 +94,8 @@ class Instance(Record, frozen=True):
     seen_off: bool = False
     """Whether it was off at its host's last word. A dead host cannot be asked again."""
     evacuation: GuestEvacuation | None = None
+    restored: bool = False
+    """A backup had it in the middle of something, so its guest may be on any host."""
 
     @property
     def is_pending(self) -> bool:

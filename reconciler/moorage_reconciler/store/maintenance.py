@@ -76,7 +76,7 @@ def backup(location: Location, file: Path) -> int:
 def restore(
     location: Location, file: Path, *, replace: bool, verify: Callable[[Store], object]
 ) -> int:
-    """Put a backup in place, all of it or none, once `verify` has accepted it."""
+    """Put a backup in place, all of it or none. `verify` gets a copy, to refuse or to amend."""
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, "backup.db")  # It is migrated, which must not change the user's file.
         try:

@@ -11,6 +11,7 @@ from moorage_reconciler.cli.program import app
 from moorage_reconciler.store import maintenance
 from moorage_reconciler.store.base import Batch
 from moorage_reconciler.store.location import Location
+from moorage_reconciler.store.revisions import HEAD
 from moorage_reconciler.store.sqlite import SqliteStore
 from tests.support.claims import add_provider, claim, holders
 from tests.support.server import Server, run
@@ -72,6 +73,14 @@ def test_a_ledger_whose_reconciler_stops_meanwhile_is_restored_whole(tmp_path, m
     with contextlib.closing(live):
         count = maintenance.restore(Location(target), Path(live.shown), replace=False, verify=id)
     assert count == 1
+
+
+def test_a_restore_marks_the_launches_that_its_backup_has_under_way(tmp_path):
+    backup = Path(__file__).parents[2] / "formats" / HEAD / "moorage.db"
+    assert db("restore", backup, "--state-dir", tmp_path).returncode == 0
+    with contextlib.closing(SqliteStore(tmp_path / "moorage.db")) as store:
+        instances = list(map(json.loads, store.load("instance")))
+    assert [each["name"] for each in instances if each.get("restored")] == ["building"]
 
 
 def test_a_crashed_ledger_is_restored_whole_even_over_a_damaged_one(tmp_path):

@@ -324,6 +324,28 @@ async def test_a_restored_step_does_not_disconnect_a_host_that_has_not_been_hear
     assert "h1" in outside.where()[0][0]
 
 
+@pytest.mark.parametrize("step", ["connect", "activate", "disconnect"])
+async def test_a_restored_step_waits_for_as_long_as_the_guests_host_is_silent(site, outside, step):
+    id, backup = (await site.launched(volumes=[]))["id"], {}
+    await site.host("h2")
+    await site.host("h3")
+    home = "h1" if step == "disconnect" else "h3"
+
+    async def before(name, link, host):
+        if name == step and not backup:
+            backup.update(site.store.records)
+
+    outside.before = before
+    for host in ("h2", home):
+        assert (await site.moved(id, to=host))["host"] == host
+    site.dead.add(home)
+    await site.restore(backup)
+    await site.wait(1000)
+    await site.worker("look_for_lost_events").step(site.links[0].key)
+    assert outside.where() == [([home], home)]
+    assert f"reports or is retired: {home}." in (await site.show(id))["note"]
+
+
 @pytest.mark.parametrize("step", ["connect", "activate"])
 async def test_a_restored_step_of_a_move_leaves_a_guest_that_has_moved_on(site, outside, step):
     id, backup = (await site.launched(volumes=[]))["id"], {}

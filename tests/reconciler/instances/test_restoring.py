@@ -4,8 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from moorage_common.wire.builds import Failure
+from moorage_reconciler.model.instance import INSTANCES
 from tests.support.building import SILENCE, advance, assert_nothing_left, copies
+from tests.support.evacuating import EvacuatingSite
 from tests.support.launching import TENANT, Site
+from tests.support.moving_site import MovingSite
 
 pytestmark = pytest.mark.anyio
 
@@ -282,3 +285,77 @@ async def test_a_guest_recovered_on_a_host_that_is_now_unheard_does_not_start_tw
     await h1.sync(site.http)
     await site.until(id, lambda view: view["host"] == "h1")
     assert (await h1.exchange(site.http, rebooted=(id,))).may_restart == ()
+
+
+async def assert_waits_for(site, id, name):
+    """The guest runs on that host, which is the only one that does not report."""
+    others = sorted(site.hosts.keys() - {name})
+    for _ in range(3):
+        for other in others:
+            await advance(site, other, 4)
+        site.clock.advance(100)
+        view = await site.show(id)
+    assert copies(site, id) == [name]
+    assert view["status"] == "BUILD" and view["note"].endswith(f"or is retired: {name}.")
+    await site.build()
+    view = await site.show(id)
+    assert (view["status"], view["host"], copies(site, id)) == ("ACTIVE", name, [name])
+    assert not site.parts.ledger.fleet.get(INSTANCES, id).restored
+
+
+async def test_a_later_backup_does_not_build_again_what_an_earlier_one_has_started(site):
+    await site.restart()
+    id = (await site.ask()).json()["id"]
+    monday = dict(site.store.records)
+    await site.http.patch("/v1/hosts/h1", json={"disabled": True})
+    await site.tracker.catch_up()
+    tuesday = dict(site.store.records)
+    await site.restore(monday)
+    await site.build()
+    await site.until(id, lambda view: view.get("host") == "h1")
+    await site.build()
+    await site.restore(tuesday)
+    await assert_waits_for(site, id, "h1")
+
+
+async def test_a_restored_launch_waits_for_a_host_that_the_backup_has_out_of_service():
+    async with MovingSite() as site:
+        for name in ("h1", "h2"):
+            await site.host(name)
+        await site.http.patch("/v1/hosts/h2", json={"disabled": True})
+        await site.tracker.catch_up()
+        id = (await site.create())["id"]
+        backup = dict(site.store.records)
+        await site.build()
+        await site.http.patch("/v1/hosts/h2", json={"disabled": False})
+        (await site.migrate(id, to="h2")).raise_for_status()
+        await site.run(id)
+        await site.restore(backup)
+        await site.restart()
+        site.hosts["h1"].stages.clear()  # The guest has left, so it would build it anew.
+        await assert_waits_for(site, id, "h2")
+
+
+async def test_a_restored_launch_goes_on_once_every_host_has_reported(site):
+    id = (await site.create())["id"]
+    await site.restore(site.store.records)
+    await site.build()
+    assert (await site.show(id))["status"] == "ACTIVE"
+
+
+async def test_a_restored_proof_that_a_host_is_off_starts_no_second_copy():
+    async with EvacuatingSite() as site:
+        id = await site.launch()
+        await site.add_others()
+        await site.kill("h1")
+        (await site.evacuate(fenced=True)).raise_for_status()
+        backup = dict(site.store.records)
+        await site.hosts["h1"].sync(site.http)  # It was only cut off.
+        await site.restore(backup)
+        await site.wait(SILENCE)
+        await site.settle()
+        assert "running" not in site.where(id).values()
+        assert "from a backup" in (await site.fates())["vm"]["why"]
+        (await site.evacuate(fenced=True)).raise_for_status()
+        await site.settle()
+        assert site.where(id) == {"h2": "running"}

@@ -108,3 +108,18 @@ async def test_a_drain_that_was_called_off_goes_on(site):
     await restore(site, backup)
     await site.carry_out(plan)
     assert site.guests() == {"h1": 0, "h2": 1}
+
+
+async def test_the_card_of_a_later_guest_is_a_candidate_until_its_host_reports(site):
+    async def candidates():
+        headers = {"OpenStack-API-Version": "placement 1.39"}
+        found = await site.http.get("/allocation_candidates?resources=PGPU:1", headers=headers)
+        return len(found.json()["allocation_requests"])
+
+    await site.flavor("card", specs={"resources:PGPU": "1"})
+    backup = dict(site.store.records)
+    await site.launch(flavor="card")
+    await site.restore(backup)
+    assert await candidates() == 1
+    await site.hosts["h1"].sync(site.http)
+    assert await candidates() == 0

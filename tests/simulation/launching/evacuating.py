@@ -149,11 +149,12 @@ class EvacuatingSimulation(Simulation):
         return [attempt for attempt, instance in self.disks.items() if instance == id]
 
     def drop_uncovered_backups(self, id, host):
-        """docs/launching.md names the one kind of restore that is not protected."""
+        """docs/launching.md says what only a marked restore is protected from."""
         self.backups = [
             each
             for each in self.backups
-            if each.get((IN_SERVICE.name, host))
+            if self.marks_restores
+            or each.get((IN_SERVICE.name, host))
             or '"BUILD"' not in (each.get((INSTANCES.name, id)) or "")
         ]
 

@@ -23,6 +23,7 @@ from moorage_reconciler.instances.config import LaunchConfig
 from moorage_reconciler.instances.groups.service import GroupService
 from moorage_reconciler.instances.instances import InstanceService
 from moorage_reconciler.instances.moves.mover import Mover
+from moorage_reconciler.instances.restoring import mark_restored
 from moorage_reconciler.instances.scheduler import Scheduler
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.instances.wishes import WishService
@@ -98,6 +99,8 @@ class Simulation:
         self.rng = rng = random.Random(seed)
         self.is_seldom_behind = seed % 5 in (0, 2)
         """In the other runs every launch waits for a round of the scheduler, as in a backlog."""
+        self.marks_restores = seed % 4 == 3
+        """As `moorage db restore` does. The other runs restore with the database's own tools."""
         (size,) = rng.choices(list(SIZES), list(SIZES.values()))
         records, ids = _prepared(size, self.migration)
         self.hosts = [Hypervisor(id, rng.choice([0, 0, 0.1, 0.5])) for id in ids]
@@ -222,11 +225,15 @@ class Simulation:
         await self._start()
 
     async def restore(self, _host):
-        """Backups of the future that it loses go with it."""
+        """Unless it is marked, backups of the future that it loses go with it."""
         if self.backups:
-            del self.backups[self.rng.randrange(len(self.backups)) + 1 :]
+            chosen = self.rng.randrange(len(self.backups))
             await self.process.aclose()
-            self.store.records = dict(self.backups[-1])
+            self.store.records, self.store.fail = dict(self.backups[chosen]), None
+            if self.marks_restores:
+                mark_restored(self.store)
+            else:
+                del self.backups[chosen + 1 :]
             self.tally["restore"] += 1
             await self._start()
             worst = self.rng.random() < 0.5  # Those that know of a guest are out of touch.

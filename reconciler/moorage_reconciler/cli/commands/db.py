@@ -10,8 +10,7 @@ from moorage_reconciler.app.config import read_config
 from moorage_reconciler.cli.commands.serve import CONFIG, DATABASE, STATE_DIR
 from moorage_reconciler.cli.declaring import Commands, argument, flag
 from moorage_reconciler.cli.output.text import print_json, say
-from moorage_reconciler.ledger import loading
-from moorage_reconciler.model.tables import TABLES
+from moorage_reconciler.instances.restoring import mark_restored
 from moorage_reconciler.store import maintenance
 from moorage_reconciler.store.location import Location
 from moorage_reconciler.store.revisions import HEAD
@@ -89,7 +88,5 @@ def restore(
 ) -> None:
     """Load a backup into SQLite, PostgreSQL or MariaDB. Stop every reconciler first."""
     location = where.location()
-    count = maintenance.restore(
-        location, file, replace=force, verify=lambda store: loading.load(store, TABLES)
-    )
+    count = maintenance.restore(location, file, replace=force, verify=mark_restored)
     say(f"restored {count} records to {location}")

@@ -52,7 +52,7 @@ _STUCK_MOVE = Verdict(
 )
 _OLD_PROOF = Verdict(
     "blocked",
-    "the proof that the host is off is from long before the reconciler started",
+    "the proof that the host is off is from a backup, or long before the reconciler started",
     "prove it again with --apply",
 )
 

@@ -1,7 +1,7 @@
 """All that is known about one guest, besides its instance and its attempts."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from moorage_common.durations import parse_duration
 from moorage_common.wire.builds import Progress
@@ -34,6 +34,8 @@ class Restart:
     """Those that were under way, and still are."""
     unheard: set[str]
     """The hosts that they could use, and that have not listed their domains since."""
+    unlisted: set[str] = field(default_factory=set)
+    """Likewise, but of all hosts."""
 
 
 @dataclass(slots=True)
@@ -99,7 +101,12 @@ class GuestEvidence:
 
     def unheard_hosts(self, instance: Instance) -> Iterator[str]:
         """Those that may have started it, in a future that a restore has lost."""
-        if self.id in self.restart.launches:
+        if instance.restored and instance.status == "BUILD":
+            yield from self.restart.unlisted
+        elif instance.restored and not self.listing:
+            hosts = filter(None, map(self.host, self.restart.unlisted))
+            yield from (each.id for each in hosts if not self.has_proof(each))
+        elif self.id in self.restart.launches:
             ruled_out = {*instance.tried, *instance.late_hosts} - {instance.host}
             for id in self.restart.unheard:
                 # Once it was active, it may have moved to a host that its launch could not use.
@@ -150,7 +157,9 @@ class GuestEvidence:
 
     def has_proof(self, host: Host) -> bool:
         """A restart may be a restore, which can bring back a proof that has long been void."""
-        return host.fenced is not None and self.restart.at - host.fenced.at < _OLDEST_PROOF_SECONDS
+        if host.fenced is None or host.fenced.restored:
+            return False
+        return self.restart.at - host.fenced.at < _OLDEST_PROOF_SECONDS
 
     def has_said(self, host: str, now: float) -> bool:
         """A host that cannot say what it runs may be running anything."""

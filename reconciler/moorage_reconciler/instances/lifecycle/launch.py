@@ -97,11 +97,11 @@ def refuse(instance: Instance, fault: Fault) -> Actions:
 
 def other_copies(instance: Instance, evidence: GuestEvidence) -> list[str]:
     """Even a host where it is shut off may hold a leave to start that a restore has lost."""
+    tried = () if instance.restored else instance.tried
     return [
         host
         for host in evidence.listing
-        if host != instance.host
-        and not (host in instance.tried and evidence.is_idle_on(host, "shutoff"))
+        if host != instance.host and not (host in tried and evidence.is_idle_on(host, "shutoff"))
     ]
 
 

@@ -87,9 +87,19 @@ def _tidy_up(
         return [SaveAttempt(replace(each, order=None, task=None)) for each in retired]
     if instance is None:
         return []
-    return links.fail_refused_tasks(attempts, evidence) or links.follow(
-        instance, attempts, evidence, now
+    return (
+        links.fail_refused_tasks(attempts, evidence)
+        or links.follow(instance, attempts, evidence, now)
+        or _end_restore(instance, evidence)
     )
+
+
+def _end_restore(instance: Instance, evidence: GuestEvidence) -> Actions:
+    """Once all that the backup had under way is over."""
+    if not instance.restored or instance.status == "BUILD" or instance.wish or instance.evacuation:
+        return []
+    is_over = not any(each.step for each in evidence.links)
+    return [SaveInstance(replace(instance, restored=False))] if is_over else []
 
 
 def _hear(
