@@ -25,7 +25,7 @@ _UNKNOWN = "it is too old, or not of this database"
 log = structlog.get_logger()
 
 
-class History(Protocol):
+class ImageHistory(Protocol):
     """What has become of a database since it was as the image with some token has it."""
 
     def count_since(self, token: str) -> int | None:
@@ -40,7 +40,7 @@ class History(Protocol):
 
 
 def load(
-    path: Path, store: RecordReader, history: History, tables: Collection[Table[Any]]
+    path: Path, store: RecordReader, history: ImageHistory, tables: Collection[Table[Any]]
 ) -> Changes:
     """What `loading.load` gives."""
     try:
@@ -56,7 +56,7 @@ def load(
 
 
 def _load(
-    file: BinaryIO, store: RecordReader, history: History, tables: Collection[Table[Any]]
+    file: BinaryIO, store: RecordReader, history: ImageHistory, tables: Collection[Table[Any]]
 ) -> Changes:
     token = read_token(file, tables)
     if (changes := history.count_since(token)) is None:
@@ -92,7 +92,9 @@ def _records_in(parts: Iterable[Part], tables: Collection[Table[Any]]) -> Change
 class _Changed:
     """The part of the database that the image may lack."""
 
-    def __init__(self, store: RecordReader, history: History, keys: dict[str, set[str]]) -> None:
+    def __init__(
+        self, store: RecordReader, history: ImageHistory, keys: dict[str, set[str]]
+    ) -> None:
         self._store, self._history, self.keys = store, history, keys
         providers = keys.get(PROVIDERS.name, set()) | keys.get(codec.STAMP, set())
         keys[PROVIDERS.name] = keys[codec.STAMP] = providers
