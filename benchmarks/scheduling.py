@@ -95,9 +95,11 @@ async def burst(target: Target, flavors: Sequence[str], count: int, clients: int
         last = f"{INSTANCES}/{json.loads(answers[-1])['id']}"
         while not ("host" in (view := await connection.call("GET", last)) or view["fault"]):
             await asyncio.sleep(0.02)
+        ended = time.perf_counter()
         while await decisions(connection) < wanted:
             await asyncio.sleep(0.1)
-        return time.perf_counter() - started
+            ended = time.perf_counter()
+        return ended - started
 
 
 def check_durable(server: Server, expected: int) -> None:
