@@ -1,7 +1,6 @@
 """What both APIs share: reading a raw request, and the HTTP form of a refusal."""
 
 import asyncio
-import contextlib
 
 from starlette.types import Receive, Scope
 
@@ -14,7 +13,6 @@ BODY_ARRIVED = "moorage.body_arrived"
 CALLER_CLOSED = "moorage.caller_closed"
 """In a scope, word that the caller has closed its side. It may have gone, or may still listen."""
 
-_NO_TIMER = contextlib.nullcontext()
 _STATUSES: dict[type[errors.Refused], int] = {
     errors.Unauthenticated: 401,
     errors.Forbidden: 403,
@@ -54,20 +52,28 @@ def refuse_other_sites(headers: Headers) -> None:
 
 async def read_body(scope: Scope, receive: Receive, headers: Headers, limit: int) -> bytes:
     declared = headers.get(b"content-length", b"")
-    chunks: list[bytes] = []
-    size = 0
-    too_large = declared.isdigit() and int(declared[:20]) > limit
+    if declared.isdigit() and int(declared[:20]) > limit:
+        raise _too_large(limit)
+    if BODY_ARRIVED in scope:
+        return await _receive_all(receive, limit)
     try:
-        async with _NO_TIMER if BODY_ARRIVED in scope else asyncio.timeout(BODY_SECONDS):
-            while not too_large:
-                message = await receive()
-                if message["type"] != "http.request":
-                    raise errors.Invalid("the connection closed before the body ended")
-                chunks.append(message.get("body", b""))
-                size += len(chunks[-1])
-                too_large = size > limit
-                if not (too_large or message.get("more_body")):
-                    return b"".join(chunks)
+        async with asyncio.timeout(BODY_SECONDS):
+            return await _receive_all(receive, limit)
     except TimeoutError:
         raise errors.Invalid(f"the body did not arrive within {BODY_SECONDS:g} seconds") from None
-    raise errors.TooLarge(f"the body is larger than the limit of {limit} bytes")
+
+
+async def _receive_all(receive: Receive, limit: int) -> bytes:
+    chunks: list[bytes] = []
+    size = 0
+    while (message := await receive())["type"] == "http.request":
+        chunks.append(chunk := message.get("body", b""))
+        if (size := size + len(chunk)) > limit:
+            raise _too_large(limit)
+        if not message.get("more_body"):
+            return b"".join(chunks)
+    raise errors.Invalid("the connection closed before the body ended")
+
+
+def _too_large(limit: int) -> errors.TooLarge:
+    return errors.TooLarge(f"the body is larger than the limit of {limit} bytes")

@@ -1,7 +1,6 @@
 """Writing what `reconcile` asks for. Nothing else gives an instance a claim or takes it away."""
 
 import secrets
-import uuid
 
 from msgspec.structs import replace
 
@@ -12,8 +11,9 @@ from moorage_reconciler.instances.lifecycle.evidence import GuestEvidence
 from moorage_reconciler.instances.quotas import count_usage
 from moorage_reconciler.ledger.claims import release, write_claims
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.ids import new_uuid
 from moorage_reconciler.ledger.unbooked import note_removed
-from moorage_reconciler.model.consumer import INSTANCE, Allocation, Consumer
+from moorage_reconciler.model.consumer import INSTANCE, Consumer, Rows
 from moorage_reconciler.model.errors import Conflict
 from moorage_reconciler.model.first_boot import SEEDS
 from moorage_reconciler.model.host import HOSTS
@@ -34,6 +34,8 @@ from moorage_reconciler.model.journal import JOURNAL, JournalEntry, new_run_id
 from moorage_reconciler.model.link import LINKS, ONLY_SITE, SITE_MARKS, OutsideLink, SiteMark
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.scheduling.selection import Choice, Selection
+
+_CREATE_START, _SCHEDULING = do.AddEvent("instance.create.start"), do.AddEvent("scheduling")
 
 
 def apply(draft: Draft, actions: do.Actions, evidence: GuestEvidence) -> None:
@@ -86,6 +88,11 @@ def _change_books(
             draft.delete(SEEDS, instance.id)
 
 
+def record_request(draft: Draft, instance: Instance) -> None:
+    _save(draft, instance)
+    _add_event(draft, instance, _CREATE_START)
+
+
 def place(
     draft: Draft, instance: Instance, choice: Choice, rest: tuple[str, ...], evidence: GuestEvidence
 ) -> bool:
@@ -94,7 +101,7 @@ def place(
     is_built = instance.launcher == "moorage"
     if is_built and not may_use(draft, instance, host):
         return False
-    if not all(_is_free(draft, row) for row in rows):
+    if not _are_free(draft, rows):
         return False
     try:
         write_claims(draft, [Consumer(id, instance.project, instance.user, rows, INSTANCE)])
@@ -102,7 +109,7 @@ def place(
         release(draft, id)
         return False
     ports = choice.offer.ports
-    attempt = Attempt(id, host, str(uuid.uuid4()), "run", draft.now, owns_claim=True, ports=ports)
+    attempt = Attempt(id, host, new_uuid(), "run", draft.now, owns_claim=True, ports=ports)
     placed = replace(instance, host=host, alternates=rest)
     if not is_built:
         expires_at = draft.now + parse_duration(evidence.config.reservation)
@@ -110,7 +117,7 @@ def place(
         attempt = replace(attempt, order=None, may_start=True)
     draft.put(INSTANCES, placed)
     draft.put(ATTEMPTS, attempt)
-    _add_event(draft, placed, do.AddEvent("scheduling"))
+    _add_event(draft, placed, _SCHEDULING)
     return True
 
 
@@ -119,10 +126,13 @@ def may_use(draft: Draft, instance: Instance, host: str) -> bool:
     return bool(draft.get(IN_SERVICE, host)) and host not in instance.late_hosts
 
 
-def _is_free(draft: Draft, row: Allocation) -> bool:
+def _are_free(draft: Draft, rows: Rows) -> bool:
     """The ledger itself lets a claim overlap the CPUs, memory and disk of an unadopted domain."""
-    provider = draft.get(PROVIDERS, row.provider)
-    return provider is not None and row.amount <= provider.free(row.resource_class)
+    for row in rows:
+        provider = draft.get(PROVIDERS, row.provider)
+        if provider is None or row.amount > provider.free(row.resource_class):
+            return False
+    return True
 
 
 def _try_alternates(draft: Draft, instance: Instance, evidence: GuestEvidence) -> None:
@@ -144,7 +154,7 @@ def _save_attempt(draft: Draft, attempt: Attempt) -> None:
     if attempt == found_on(attempt.host, attempt.instance):
         return
     if attempt.is_ordered or attempt.owns_claim:
-        draft.put(ATTEMPTS, replace(attempt, id=attempt.id or str(uuid.uuid4())))
+        draft.put(ATTEMPTS, replace(attempt, id=attempt.id or new_uuid()))
     else:
         draft.delete(ATTEMPTS, attempt.key)
         if attempt.claim:
@@ -170,7 +180,7 @@ def _set_status(draft: Draft, old: Instance, change: do.SetStatus) -> None:
     name = "instance.error" if fault else "instance.recover"
     if old.status in ("BUILD", "RESERVED"):
         name = CREATE_END
-        draft.put(NOTICES, Notice(str(uuid.uuid4()), draft.now, new, _host_name(draft, new)))
+        draft.put(NOTICES, Notice(new_uuid(), draft.now, new, _host_name(draft, new)))
     failed = do.AddEvent(name, "error", fault.message, fault.detail or None) if fault else None
     _add_event(draft, new, failed or do.AddEvent(name))
 

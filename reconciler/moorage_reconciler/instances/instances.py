@@ -1,7 +1,6 @@
 """Asking for instances, finding them and deleting them."""
 
 import bisect
-import uuid
 
 from msgspec.structs import replace
 
@@ -18,7 +17,7 @@ from moorage_common.wire.instances import (
 )
 from moorage_reconciler.access.permissions import may, require
 from moorage_reconciler.instances import receipts
-from moorage_reconciler.instances.apply import apply
+from moorage_reconciler.instances.apply import apply, record_request
 from moorage_reconciler.instances.groups.service import find_group, group_called
 from moorage_reconciler.instances.lifecycle.actions import AddEvent, SaveInstance
 from moorage_reconciler.instances.quotas import check_project, check_quota
@@ -29,6 +28,7 @@ from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.instances.views import Viewer, event_view
 from moorage_reconciler.ledger import bulk
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.ids import new_uuid
 from moorage_reconciler.model.errors import Conflict, Forbidden, Invalid, NotFound
 from moorage_reconciler.model.first_boot import SEEDS, InstanceSeed
 from moorage_reconciler.model.fleet import FleetView, Steps
@@ -45,7 +45,7 @@ from moorage_reconciler.model.lookup import find_host, new_name, projects_in_use
 from moorage_reconciler.model.policy import Action, matches
 from moorage_reconciler.model.steps import those_of
 from moorage_reconciler.model.token import Caller
-from moorage_reconciler.scheduling.shape import KnownShapes
+from moorage_reconciler.scheduling.shape import KnownShapes, Shape
 
 _MOST_EVENTS = 1000
 
@@ -104,11 +104,11 @@ class InstanceService:
             viewer = Viewer(self._tracker, draft, caller)
             if instance := receipts.replayed(draft, project, key, digest):
                 return viewer.view(instance)
-            instance = self._record(draft, caller, project, wanted, found)
+            instance, shape = self._record(draft, caller, project, wanted, found)
             receipts.keep(draft, project, key, digest, instance.id)
             accepted = viewer.view(instance)
             if self._scheduler:
-                self._scheduler.place_at_once(draft, instance)
+                self._scheduler.place_at_once(draft, instance, shape)
             return accepted
 
         await self._tracker.update_hosts()
@@ -176,15 +176,14 @@ class InstanceService:
 
     def _record(
         self, draft: Draft, caller: Caller, project: str, wanted: NewInstance, found: Found
-    ) -> Instance:
-        request, size, seed = resolve(draft, project, wanted, found, self._shapes)
+    ) -> tuple[Instance, Shape]:
+        request, shape, seed = resolve(draft, project, wanted, found, self._shapes)
         group = None
         if ref := wanted.placement_group:
             group = find_group(draft, caller, Action.USE_GROUP, project, ref).id
-        amounts = self._shapes.of(request, built=wanted.launcher == "moorage").each
-        check_quota(draft, self._tracker.config(), project, size, amounts)
+        check_quota(draft, self._tracker.config(), project, shape.size, shape.each)
         instance = Instance(
-            str(uuid.uuid4()),
+            new_uuid(),
             project,
             wanted.name,
             "BUILD",
@@ -192,13 +191,13 @@ class InstanceService:
             user=caller.principal[:255] or project,
             launcher=wanted.launcher,
             request=request,
-            size=size,
+            size=shape.size,
             created_at=draft.now,
         )
-        self._change(draft, instance, "instance.create.start")
+        record_request(draft, instance)
         if request.has_seed:
             draft.put(SEEDS, InstanceSeed(instance.id, seed))
-        return instance
+        return instance, shape
 
     def _change(self, draft: Draft, wanted: Instance, event: str | None) -> None:
         events = [AddEvent(event)] if event else []

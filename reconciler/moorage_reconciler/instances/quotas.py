@@ -1,5 +1,6 @@
 """How much a project may have. It is checked in the write that records a request."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 import msgspec
@@ -32,6 +33,7 @@ _SPELT = ("instances", "vcpus", "ramMb", "diskGb")
 _UNLIMITED = DefaultQuota()
 
 
+@functools.lru_cache(maxsize=1024)
 def check_project(project: str) -> None:
     try:
         msgspec.convert(project, ProjectName)
@@ -93,7 +95,8 @@ def _used(fleet: FleetView, project: str) -> Used:
 
 
 def count_usage(draft: Draft, old: Instance | None, new: Instance | None) -> None:
-    before, after = (each if each and each.uses_quota else None for each in (old, new))
+    before = old if old and old.uses_quota else None
+    after = new if new and new.uses_quota else None
     if before and after and (before.project, before.size) == (after.project, after.size):
         return
     for sign, each in ((-1, before), (1, after)):

@@ -27,7 +27,7 @@ from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import HOSTS
 from moorage_reconciler.model.instance import INSTANCES_BY_PORT, INSTANCES_BY_VOLUME, Request, Size
 from moorage_reconciler.model.table import Index
-from moorage_reconciler.scheduling.shape import KnownShapes, boot_image
+from moorage_reconciler.scheduling.shape import KnownShapes, Shape, boot_image
 
 R = TypeVar("R")
 _Asked = list[tuple[str, asyncio.Task[R | Invalid]]]
@@ -141,7 +141,7 @@ async def _in_time() -> AsyncIterator[None]:
 
 def resolve(
     fleet: FleetView, project: str, wanted: NewInstance, found: Found, shapes: KnownShapes
-) -> tuple[Request, Size, Seed]:
+) -> tuple[Request, Shape, Seed]:
     """Raises Invalid with every name that is unknown."""
     problems, flavor = list(found.problems), None
     try:
@@ -169,10 +169,10 @@ def resolve(
             raise Conflict(f"port {port} is used by instance {holder.id}", code="PORT_IN_USE")
     request = Request(flavor, found.image, found.networks, found.volumes, zone, seed != Seed())
     built = wanted.launcher == "moorage"
-    size = shapes.of(request, built=built).size
+    shape = shapes.of(request, built=built)
     if built:
-        check_buildable(flavor, size)
-    return request, size, seed
+        check_buildable(flavor, shape.size)
+    return request, shape, seed
 
 
 def image_problems(request: Request, shapes: KnownShapes) -> list[FieldProblem]:
@@ -206,6 +206,7 @@ def check_free(fleet: FleetView, volume: Volume) -> None:
 
 
 def check_buildable(flavor: Flavor, size: Size) -> None:
-    if not all(0 < n <= MAX_AMOUNT for n in (size.vcpus, size.ram_mb, size.disk_gb or 1)):
+    amounts = size.vcpus, size.ram_mb, size.disk_gb or 1
+    if min(amounts) < 1 or max(amounts) > MAX_AMOUNT:
         message = f"flavor {flavor.name!r} does not describe a guest that a host can build"
         raise Invalid(message, fields=[FieldProblem("flavor", message)])

@@ -82,7 +82,7 @@ class Scheduler:
                 return
             await self._round(list(islice(self._pending, _MOST_IN_A_ROUND)))
 
-    def place_at_once(self, draft: Draft, instance: Instance) -> None:
+    def place_at_once(self, draft: Draft, instance: Instance, shape: Shape) -> None:
         """In the write that records it, which saves a second. Anything harder is left to a round.
 
         It overtakes nobody, and is never refused here.
@@ -93,17 +93,16 @@ class Scheduler:
             return
         if not self._placed_at_once:
             self._take_news()
-        if self._ranking.refresh_if_quick(self._fleet) and (host := self._try(draft, instance)):
+        is_ranked = self._ranking.refresh_if_quick(self._fleet)
+        if is_ranked and (host := self._try(draft, instance, shape)):
             self._placed_at_once[instance.id] = host
         else:
             self._is_behind = True
 
-    def _try(self, draft: Draft, instance: Instance) -> str | None:
-        assert instance.request
+    def _try(self, draft: Draft, instance: Instance, shape: Shape) -> str | None:
         evidence = self._tracker.evidence(draft, instance.id)
         if draft.find(HOLDS_BY_STATE, "ready") or not may_be_placed(instance, evidence):
             return None
-        shape = self._shapes.of(instance.request, built=instance.launcher == "moorage")
         selection = Selection(draft, evidence.reports, instance, draft.now, shape)
         try:
             return self._claim_best(draft, instance, selection, evidence, set(instance.late_hosts))
@@ -215,7 +214,7 @@ class Scheduler:
             self._ranking.prospects(selection.shape), length, but=excluded
         ):
             best, *alternates = choices
-            host, rest = draft.get(HOSTS, best.host.id), tuple(each.host.id for each in alternates)
+            host, rest = draft.get(HOSTS, best.host.id), tuple([e.host.id for e in alternates])
             if host is best.host and place(draft, instance, best, rest, evidence):
                 self._ranking.weigh(draft, best.host.id)
                 return best.host.id

@@ -1,6 +1,7 @@
 """Instances as a caller may see them. Only an administrator learns anything of the layout."""
 
 from datetime import UTC, datetime
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from moorage_common.wire.moves import MoveView
 from moorage_reconciler.instances.lifecycle import evacuation, links, volumes
 from moorage_reconciler.instances.lifecycle.actions import owner_of
 from moorage_reconciler.instances.lifecycle.deletion import why_deletion_waits
+from moorage_reconciler.instances.lifecycle.evidence import GuestEvidence
 from moorage_reconciler.instances.lifecycle.launch import other_copies
 from moorage_reconciler.instances.lifecycle.move import MoveUnderWay
 from moorage_reconciler.instances.lifecycle.power import power_state
@@ -40,6 +42,7 @@ from moorage_reconciler.model.wishes import HandMoveWish, MoveWish, VolumeWish
 from moorage_reconciler.scheduling.words import some_of
 
 _SHOWN_STAGES = {"receiving": "preparing", "watching": "confirming", "keeping": "confirming"}
+_name_of = attrgetter("name")
 
 
 class Viewer:
@@ -49,6 +52,10 @@ class Viewer:
 
     def view(self, instance: Instance) -> InstanceView:
         request, fleet = instance.request, self._fleet
+        evidence = self._tracker.evidence(fleet, instance.id)
+        networks, attached = (request.networks, request.volumes) if request else ((), ())
+        is_busy = instance.deleting or instance.wish or instance.evacuation
+        may_wait = is_busy or instance.status == "BUILD"
         group = fleet.get(GROUPS, instance.group) if instance.group else None
         fault = instance.fault if instance.status == "ERROR" else None
         view = InstanceView(
@@ -57,9 +64,7 @@ class Viewer:
             project=instance.project,
             status=instance.status,
             task_state=self._task_state(instance),
-            power_state=power_state(
-                instance, self._tracker.evidence(fleet, instance.id), self._now
-            ),
+            power_state=power_state(instance, evidence, self._now),
             fault=fault_view(fault, self._is_admin) if fault else None,
             launcher=instance.launcher,
             flavor=request.flavor.name if request else None,
@@ -67,18 +72,17 @@ class Viewer:
             ram_mb=instance.size.ram_mb,
             disk_gb=instance.size.disk_gb,
             image=request.image.name if request and request.image else None,
-            networks=tuple(each.name for each in request.networks) if request else (),
-            macs=instance.macs if instance.launcher == "moorage" else (),
-            volumes=tuple(each.name for each in request.volumes) if request else (),
+            networks=tuple(map(_name_of, networks)),
+            macs=instance.macs if networks and instance.launcher == "moorage" else (),
+            volumes=tuple(map(_name_of, attached)),
             placement_group=group.name if group else None,
             created_at=moment(instance.created_at),
             expires_at=moment(instance.expires_at) if instance.expires_at else None,
+            note=self._why_it_waits(instance, evidence) if may_wait else None,
         )
         if instance.host:
             view = self._with_addresses(view, instance.host)
         view = self._with_actions(view, instance)
-        if instance.deleting or instance.wish or instance.evacuation or instance.status == "BUILD":
-            view = replace(view, note=self._why_it_waits(instance))
         if own := fleet.find(LINKS_BY_INSTANCE, instance.id):
             view = self._with_links(view, instance, own)
         return self._with_layout(view, instance) if self._is_admin and instance.host else view
@@ -187,8 +191,7 @@ class Viewer:
         attempt = owner_of(self._fleet.find(ATTEMPTS_BY_INSTANCE, instance.id))
         return (attempt and attempt.step) or "scheduling"
 
-    def _why_it_waits(self, instance: Instance) -> str | None:
-        evidence = self._tracker.evidence(self._fleet, instance.id)
+    def _why_it_waits(self, instance: Instance, evidence: GuestEvidence) -> str | None:
         if instance.evacuation:
             attempts = attempts_of(self._fleet, instance.id)
             why = evacuation.why_it_waits(instance.evacuation, attempts, evidence, self._now)

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -78,8 +78,7 @@ class Draft(FleetView):
         """By root: the guests whose claims have changed, or None for the whole host."""
 
     def get(self, table: Table[R], key: str) -> R | None:
-        changed = self.changes.get(table)
-        if changed is not None and key in changed:
+        if table in self.changes and key in (changed := self.changes[table]):
             record: R | None = changed[key]
             return record
         return self._fleet.get(table, key)
@@ -191,7 +190,7 @@ class Draft(FleetView):
             record = replace(record, used=old.used if old else {}, unbooked=unbooked)
         if record == old:
             return
-        if "\0" in key or len(key.encode(errors="replace")) > _LONGEST_KEY_BYTES:
+        if old is None and ("\0" in key or len(key.encode(errors="replace")) > _LONGEST_KEY_BYTES):
             raise Invalid(f"{key[:80]!r} cannot name a {table.name}")
         if table is CONSUMERS:
             self.set_consumer(key, record, advance=())
@@ -222,13 +221,14 @@ class Draft(FleetView):
         changed, indexes = self.changes[index.table], self._postings.setdefault(index.table, {})
         if index not in indexes:
             post(index, indexes.setdefault(index, {}), filter(None, changed.values()))
-        found = []
-        for key in dict.fromkeys((*committed, *indexes[index].get(value, ()))):
+        found: list[Any] = []
+        own = indexes[index].get(value, ())
+        for key in dict.fromkeys((*committed, *own)) if own else committed:
             if key not in changed:
                 found.append(self._fleet.get(index.table, key))
             elif (record := changed[key]) is not None and value in index.values(record):
                 found.append(record)
-        return cast("list[R]", found)
+        return found
 
     def _shift_usage(self, uuid: str, shift: dict[str, int], advance: bool) -> str:
         """Returns its root."""

@@ -124,12 +124,13 @@ class Instance(Record, frozen=True):
 
     @property
     def attached_volumes(self) -> list[str]:
-        return [each.key for each in self.held_volumes]
+        has_any = self.wish or (self.request and self.request.volumes)
+        return [each.key for each in self.held_volumes] if has_any else []
 
     @property
     def taken_ports(self) -> list[str]:
-        networks = self.request.networks if self.request and self.holds_attachments else ()
-        return [each.port for each in networks if each.port]
+        networks = self.request.networks if self.request else ()
+        return [e.port for e in networks if e.port] if networks and self.holds_attachments else []
 
     @property
     def has_links(self) -> bool:

@@ -74,7 +74,8 @@ class Provider(Record, frozen=True):
 
     def free(self, resource_class: str) -> int:
         """What a new guest can have. Below zero when more is in use than there is."""
-        return self.unclaimed(resource_class) - self.unbooked.get(resource_class, 0)
+        free = self.unclaimed(resource_class)
+        return free - self.unbooked.get(resource_class, 0) if self.unbooked else free
 
     def unclaimed(self, resource_class: str) -> int:
         """By the books alone. Below zero when the provider is over capacity."""

@@ -5,6 +5,7 @@ cells are numbered in the same order.
 """
 
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from operator import le
 from typing import NamedTuple
 
@@ -20,11 +21,13 @@ from moorage_reconciler.model.provider import (
     differ_in_usage_alone,
     shared,
 )
-from moorage_reconciler.scheduling.weighers import ACCELERATORS
+from moorage_reconciler.scheduling.weighers import ACCELERATORS, COLUMNS, Figures
 from moorage_reconciler.search.site import depth_first
 
 Draws = Sequence[tuple[int, int]]
 """Pairs of a cell and the amount that is taken from it."""
+CellsByClass = Mapping[str, Sequence[tuple[int, int]]]
+"""Each with its max_unit."""
 
 
 class InventoryAt(NamedTuple):
@@ -52,12 +55,19 @@ def cells_of(providers: Iterable[Provider], classes: Container[str]) -> list[Inv
     ]
 
 
-class _Hardware(Struct, frozen=True, cache_hash=True):
+class _Hardware(Struct, frozen=True, cache_hash=True, dict=True):
     """All of some providers but their sizes and usage."""
 
     cells: tuple[tuple[int, str, int, int, int], ...]
     """The place, class, min_unit, max_unit and step_size."""
     traits: tuple[frozenset[str], ...]
+
+    @cached_property
+    def by_class(self) -> CellsByClass:
+        found: dict[str, list[tuple[int, int]]] = {}
+        for number, (_, name, _, max_unit, _) in enumerate(self.cells):
+            found.setdefault(name, []).append((number, max_unit))
+        return found
 
 
 class _Wiring(Struct, frozen=True, cache_hash=True):
@@ -88,6 +98,13 @@ class ProviderReading:
         ]
         self.hardware = shared(_Hardware(tuple(cells), tuple([each.traits for each in providers])))
 
+    def free_figures(self) -> Figures:
+        sums, cells = [0, 0, 0], self.hardware.by_class
+        for name, column in COLUMNS.items():
+            for cell, _ in cells.get(name, ()):
+                sums[column] += self.free[cell]
+        return Figures(*sums)
+
     def wiring(self, host: Host) -> Hashable:
         """Equal for hosts whose nodes, cores and devices lie alike."""
         if host is not self._host:
@@ -108,7 +125,7 @@ def _free(providers: Iterable[Provider]) -> list[int]:
     for provider in providers:
         used, unbooked = provider.used, provider.unbooked
         for name, held in provider.inventories.items():
-            left = held.capacity - used.get(name, 0) - unbooked.get(name, 0)
+            left = held.capacity - used.get(name, 0) - (unbooked.get(name, 0) if unbooked else 0)
             free.append(left if left > 0 else 0)
     return free
 

@@ -138,7 +138,7 @@ def why_no_build(host: Host, shape: Shape) -> Refusal | None:
             lack = f"it cannot give a guest {what}"
             told = f"no available host can give a guest {what}"
             return replace(CANNOT_BUILD, summary=lack, detail=f"{lack}; {remedy}", for_tenant=told)
-    cause = host.tree.cannot_build or _trouble_with_devices(host, shape)
+    cause = host.tree.cannot_build or (shape.extra_totals and _trouble_with_devices(host, shape))
     return replace(CANNOT_BUILD, detail=f"{CANNOT_BUILD.summary}: {cause}") if cause else None
 
 

@@ -7,20 +7,20 @@ that has only filled up starts no higher than it could at best before.
 
 import struct
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import Host
-from moorage_reconciler.model.provider import Provider, Tree
+from moorage_reconciler.model.provider import Tree
+from moorage_reconciler.scheduling.cells import CellsByClass, reading_of
 from moorage_reconciler.scheduling.filters import lasting_refusals
 from moorage_reconciler.scheduling.fitting import Locality
 from moorage_reconciler.scheduling.placer import Assignment, Placer
 from moorage_reconciler.scheduling.reasons import Refusal
 from moorage_reconciler.scheduling.shape import Amounts, Shape
 from moorage_reconciler.scheduling.weighers import ACCELERATORS, Load
-from moorage_reconciler.search.rules import room
 
 _MOST_ANSWERS_KEPT = 32
 _MOST_NEWCOMERS = 256
@@ -58,6 +58,12 @@ class RankedHost:
             self.answers.clear()
         answer = self.answers[placer.shape.key] = placer.lasting_fit(fleet, self.host, self.tree)
         return answer
+
+
+def remove(best_first: list[RankedHost], ranked: RankedHost) -> None:
+    """The one that changes is mostly the best, which has just been given a guest."""
+    at = 0 if best_first[0] is ranked else bisect_left(best_first, ranked.rank, key=rank_of)
+    del best_first[at]
 
 
 Skip = Callable[[Sequence[RankedHost], int], int]
@@ -168,7 +174,7 @@ class Prospects:
         for host_id, (old, new) in self._changes.items():
             bound = self._bounds.get(host_id, _LOCAL)
             if old and (lane := self._lanes.get(self._reached.pop(old, bound))):
-                del lane[bisect_left(lane, old.rank, key=rank_of)]
+                remove(lane, old)
             if host_id in self._freed:
                 self._bounds.pop(host_id, None)
                 bound = _LOCAL
@@ -180,25 +186,24 @@ class Prospects:
 
 def at_best(host: Host, tree: Tree, shape: Shape) -> Locality:
     """A quick bound that `Placer.fit` cannot beat, so that a walk need not ask most hosts."""
-    providers = tree.providers.values()
+    reading, best = reading_of(tree), _NOWHERE
+    cells = reading.hardware.by_class
     for name in shape.extra_totals:
-        if name in _NEVER_LENT and not [each for each in providers if name in each.inventories]:
+        if name in _NEVER_LENT and name not in cells:
             return _NOWHERE
-    best = _NOWHERE
     for amounts in shape.compute:
-        best = min(best, _at_best_with(amounts, providers, shape))
+        best = min(best, _at_best_with(amounts, cells, reading.free, shape))
     return _NOWHERE if lasting_refusals(host, tree.root, shape) else best
 
 
-def _at_best_with(amounts: Amounts, providers: Collection[Provider], shape: Shape) -> Locality:
+def _at_best_with(amounts: Amounts, cells: CellsByClass, free: list[int], shape: Shape) -> Locality:
     best = _LOCAL
     for name, amount in amounts.items():
         total = 0
-        for provider in providers:
-            if name in provider.inventories:
-                if (free := room(provider, name)) >= amount:
-                    break
-                total += free
+        for cell, max_unit in cells.get(name, ()):
+            if (room := free[cell] if free[cell] < max_unit else max_unit) >= amount:
+                break
+            total += room
         else:
             if total < amount:
                 return _NOWHERE

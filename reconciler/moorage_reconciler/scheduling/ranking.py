@@ -1,6 +1,6 @@
 """Every host in order of its score, kept up as the fleet changes."""
 
-from bisect import bisect_left, insort
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Collection
 from operator import gt
@@ -11,8 +11,8 @@ from moorage_reconciler.model.instance import ORDERS_BY_HOST
 from moorage_reconciler.model.provider import PROVIDERS, SHARES_VIA_AGGREGATE, Provider
 from moorage_reconciler.model.table import Index
 from moorage_reconciler.scheduling import weighers
-from moorage_reconciler.scheduling.cells import carry_over
-from moorage_reconciler.scheduling.prospects import Prospects, RankedHost, rank_for, rank_of
+from moorage_reconciler.scheduling.cells import carry_over, reading_of
+from moorage_reconciler.scheduling.prospects import Prospects, RankedHost, rank_for, rank_of, remove
 from moorage_reconciler.scheduling.shape import Shape
 from moorage_reconciler.scheduling.weighers import Figures, Load, Weights
 from moorage_reconciler.usage.compute import DISK_GB
@@ -91,24 +91,24 @@ class Ranking:
             self._drop(host_id)
             return
         pool = fleet.get(PROVIDERS, host.pool) if host.pool else None
-        circumstances = (
-            weighers.pool_free(pool) if pool else None,
-            [each.order for each in fleet.find(ORDERS_BY_HOST, host_id)].count("run"),
-            len(self._failures.get(host_id, ())),
-        )
+        pool_free = weighers.pool_free(pool) if pool else None
+        builds = [each.order for each in fleet.find(ORDERS_BY_HOST, host_id)].count("run")
+        circumstances = pool_free, builds, len(self._failures.get(host_id, ()))
         # The scheduler's own claim is weighed as it is made, and comes by again when committed.
         old = self._by_host.get(host_id)
         same_tree = old and old.host is host and old.tree.providers == tree.providers
-        if old and same_tree and old.load[1:4] == circumstances:
+        if old and same_tree and old.load == Load(old.load.free, *circumstances, old.load.has_gpus):
             return
-        is_fuller = bool(old and carry_over(old.tree, tree) and old.host is host)
         self._unlist(host_id)
-        free, capacity, has_gpus = weighers.figures_of(tree)
-        load = Load(free, *circumstances, has_gpus)
-        if any(map(gt, capacity, self._largest)):
-            self._largest = Figures(*map(max, self._largest, capacity))
-            self._prospects.clear()
-            self.best_first = sorted(map(self._ranked, self.best_first), key=rank_of)
+        if old and (is_fuller := carry_over(old.tree, tree) and old.host is host):
+            load = Load(reading_of(tree).free_figures(), *circumstances, old.load.has_gpus)
+        else:
+            free, capacity, has_gpus = weighers.figures_of(tree)
+            is_fuller, load = False, Load(free, *circumstances, has_gpus)
+            if any(map(gt, capacity, self._largest)):
+                self._largest = Figures(*map(max, self._largest, capacity))
+                self._prospects.clear()
+                self.best_first = sorted(map(self._ranked, self.best_first), key=rank_of)
         entry = self._by_host[host_id] = self._ranked(RankedHost(host, tree, load))
         insort(self.best_first, entry, key=rank_of)
         for each in self._prospects.values():
@@ -126,7 +126,7 @@ class Ranking:
 
     def _unlist(self, host_id: str) -> RankedHost | None:
         if old := self._by_host.pop(host_id, None):
-            del self.best_first[bisect_left(self.best_first, old.rank, key=rank_of)]
+            remove(self.best_first, old)
         return old
 
     def _ranked(self, entry: RankedHost) -> RankedHost:

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import islice
 from operator import attrgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from moorage_reconciler.model.census import Place
 from moorage_reconciler.model.evidence import Evidence
@@ -29,7 +30,7 @@ _UNCROWDED = (0, 0)
 _root_of = attrgetter("host.root")
 
 
-class Choice(NamedTuple):
+class Choice(Struct, frozen=True):
     merit: tuple[tuple[int, int], Locality]
     host: Host
     offer: Assignment

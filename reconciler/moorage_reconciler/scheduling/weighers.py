@@ -6,7 +6,7 @@ the hosts that change are weighed again.
 
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from moorage_common.config import Section
 from moorage_reconciler.model.provider import Provider, Tree
@@ -15,7 +15,8 @@ from moorage_reconciler.usage.compute import CPU_CLASSES, DISK_GB, MEMORY_MB
 ACCELERATORS = frozenset(["PGPU", "VGPU", "FPGA"])
 
 _POOL_LEVELS = 20
-_COLUMNS = {MEMORY_MB: 0, **dict.fromkeys(CPU_CLASSES, 1), DISK_GB: 2}
+COLUMNS = {MEMORY_MB: 0, **dict.fromkeys(CPU_CLASSES, 1), DISK_GB: 2}
+"""Which of the `Figures` a class counts for."""
 
 
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
@@ -38,7 +39,7 @@ class Figures(NamedTuple):
     disk: int
 
 
-class Load(NamedTuple):
+class Load(Struct, frozen=True, gc=False):
     free: Figures
     pool_free: float | None
     """The free part of its shared pool, if its disks are in one."""
@@ -69,7 +70,7 @@ def figures_of(tree: Tree) -> tuple[Figures, Figures, bool]:
     for provider in tree.providers.values():
         used, unbooked = provider.used, provider.unbooked
         for name, inventory in provider.inventories.items():
-            if (column := _COLUMNS.get(name)) is not None:
+            if (column := COLUMNS.get(name)) is not None:
                 most = inventory.capacity
                 capacity[column] += most
                 if (left := most - used.get(name, 0) - unbooked.get(name, 0)) > 0:

@@ -11,7 +11,7 @@ def room(provider: Provider, resource_class: str) -> int:
     if inventory is None:
         return 0
     free = inventory.capacity - provider.in_use(resource_class)
-    return 0 if free < 0 else free if free < inventory.max_unit else inventory.max_unit
+    return max(0, min(free, inventory.max_unit))
 
 
 def has_room(provider: Provider, resource_class: str, amount: int) -> bool:

@@ -1,6 +1,6 @@
 """Folding SQLite's recent changes in slices so thin that one fits between two commits."""
 
-from moorage_reconciler.store.records import Slice, Survey
+from moorage_reconciler.store.records import RecentChanges, Slice
 
 MOST_RECENT_CHANGES = 24_000
 SMALLEST_SLICE = 112
@@ -16,7 +16,7 @@ class Fold:
     a fold may stop anywhere. It must then begin again, as after a transaction that may have failed.
     """
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: RecentChanges) -> None:
         self._to_place = survey.newest
         self._to_drop = range(survey.oldest, max(survey.newest, default=0) + 1)
         work = len(self._to_place) + len(self._to_drop) / _DROPPED_FOR_ONE_PLACED

@@ -58,8 +58,8 @@ _FOLDER = (
 _FOLD = "WITH slice AS (VALUES (?, ?)) INSERT INTO fold SELECT * FROM slice"
 
 
-class Survey(NamedTuple):
-    """Of the recent changes, by their numbers."""
+class RecentChanges(NamedTuple):
+    """By their numbers."""
 
     newest: list[int]
     """Those that no later one overrides, in the order of their keys."""
@@ -99,11 +99,13 @@ def write_in_place(connection: Connection, changed: Changed) -> None:
         _execute_on_rows(connection, _DELETE, [(key,) for its, key in deleted if its == kind], kind)
 
 
-def append(driver: sqlite3.Connection, rows: Sequence[tuple[str, str, str | None]]) -> None:
-    """Recent changes, each a kind, a key and a body, on sqlite3's own connection."""
+def append(
+    driver: sqlite3.Connection, rows: Sequence[tuple[Any, Any, Any]], statement: str = _APPEND
+) -> None:
+    """On sqlite3's own connection. Recent changes are each a kind, a key and a body."""
     for start in range(0, len(rows), _ROWS_PER_STATEMENT):
         some = rows[start : start + _ROWS_PER_STATEMENT]
-        driver.execute(_for_driver(_APPEND, "", "qmark", len(some), 3), tuple(chain(*some)))
+        driver.execute(_for_driver(statement, "", "qmark", len(some), 3), tuple(chain(*some)))
 
 
 def driver_of(connection: Connection) -> sqlite3.Connection:
@@ -129,9 +131,9 @@ def prepare_to_fold(driver: sqlite3.Connection) -> None:
         driver.execute(statement)
 
 
-def survey(connection: Connection) -> Survey:
+def survey(connection: Connection) -> RecentChanges:
     newest, oldest = connection.exec_driver_sql(_SURVEY).one()
-    return Survey(json.loads(newest), oldest or 1)
+    return RecentChanges(json.loads(newest), oldest or 1)
 
 
 def fold_slice(driver: sqlite3.Connection, due: Slice) -> None:

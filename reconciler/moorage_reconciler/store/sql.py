@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Engine, delete, select
@@ -14,7 +14,7 @@ from moorage_reconciler.store import records
 from moorage_reconciler.store.base import Batch, LogRow, Store, StoreError
 from moorage_reconciler.store.schema import Tables, tables_of
 
-_INTO_ENTRIES = "INSERT INTO {prefix}log_entries (log, number, body) VALUES {}"
+INTO_ENTRIES = "INSERT INTO {prefix}log_entries (log, number, body) VALUES {}"
 _INTO_SUBJECTS = "INSERT INTO {prefix}log_subjects (log, subject, number) VALUES {}"
 _NUMBER = "SELECT {}(number) FROM {{prefix}}log_entries WHERE log = {{}}"
 MOST_TRIMMED = 500
@@ -77,21 +77,24 @@ class Database(Store, ABC):
 def write_batch(connection: Connection, batch: Batch) -> None:
     """In place."""
     records.write_in_place(connection, batch.records)
-    records.insert_rows(connection, _INTO_SUBJECTS, append_entries(connection, batch.appended))
+    entries, subjects = numbered(batch.appended, lambda log: _number(connection, log, "max"))
+    records.insert_rows(connection, INTO_ENTRIES, entries)
+    records.insert_rows(connection, _INTO_SUBJECTS, subjects)
     trim_logs(connection, batch.trimmed)
 
 
-def append_entries(connection: Connection, rows: Sequence[LogRow]) -> list[tuple[str, str, int]]:
-    """The caller stores what it returns: each subject, after its log and before its number."""
-    last = {log: _number(connection, log, "max") for log in {row.log for row in rows}}
+def numbered(
+    rows: Sequence[LogRow], last_of: Callable[[str], int]
+) -> tuple[list[tuple[str, int, str]], list[tuple[str, str, int]]]:
+    """The rows of `log_entries`, and those of `log_subjects`."""
+    last = {log: last_of(log) for log in {row.log for row in rows}}
     entries, subjects = [], []
     for log, about, body in rows:
         last[log] = number = last[log] + 1
         entries.append((log, number, body))
         for subject in set(map(_storable, about)):
             subjects.append((log, subject, number))
-    records.insert_rows(connection, _INTO_ENTRIES, entries)
-    return subjects
+    return entries, subjects
 
 
 def trim_logs(connection: Connection, trimmed: Mapping[str, int]) -> None:

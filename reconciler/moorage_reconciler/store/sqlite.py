@@ -5,6 +5,7 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -109,16 +110,17 @@ class SqliteStore(sql.Database):
         self.fence()
         rows = [(kind, key, body) for (kind, key), body in batch.records.items()]
         with self._undoing_failure():
+            # SQLAlchemy's statements and its transaction would take longer than SQLite's.
             driver = records.driver_of(self._writer)
-            if batch.appended or batch.trimmed:
+            if batch.appended:
+                entries, subjects = sql.numbered(batch.appended, partial(_last_number, driver))
+                records.append(driver, entries, sql.INTO_ENTRIES)
+                rows += [(records.SUBJECT_OF + name, each, str(n)) for name, each, n in subjects]
+            records.append(driver, rows)
+            if batch.trimmed:
                 with self._writer.begin():
-                    for name, subject, number in sql.append_entries(self._writer, batch.appended):
-                        rows.append((records.SUBJECT_OF + name, subject, str(number)))
-                    records.append(driver, rows)
                     sql.trim_logs(self._writer, batch.trimmed)
-            else:  # SQLAlchemy's transaction would take longer than SQLite's.
-                records.append(driver, rows)
-                driver.commit()
+            driver.commit()
         self._upkeep.after(driver, len(rows))
 
     @contextlib.contextmanager
@@ -136,3 +138,8 @@ class SqliteStore(sql.Database):
         is_about = (recent.kind == records.SUBJECT_OF + log) & (recent.key == subject)
         waiting = select(cast(recent.body, Integer)).where(is_about)
         return super()._numbers_about(tables, log, subject).union_all(waiting)
+
+
+def _last_number(driver: sqlite3.Connection, log: str) -> int:
+    found = driver.execute("SELECT max(number) FROM log_entries WHERE log = ?", (log,)).fetchall()
+    return found[0][0] or 0

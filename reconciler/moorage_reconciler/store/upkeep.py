@@ -27,7 +27,7 @@ class Upkeep:
         self._under_way: Future[None] | None = None
         self._unfolded: int | None = None
         """The recent changes that no fold has taken on, once they have been counted."""
-        self._survey: Future[records.Survey] | None = None
+        self._survey: Future[records.RecentChanges] | None = None
         self._fold: folding.Fold | None = None
         self._uncopied = 0
         self._copying: Future[None] | None = None
@@ -87,7 +87,7 @@ class Upkeep:
             self._copying, self._uncopied = self._beside.submit(self._copy), 0
         return False
 
-    def _take_survey(self) -> records.Survey:
+    def _take_survey(self) -> records.RecentChanges:
         with self._reading() as connection:
             return records.survey(connection)
 

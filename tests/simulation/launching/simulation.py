@@ -27,6 +27,7 @@ from moorage_reconciler.instances.restoring import mark_restored
 from moorage_reconciler.instances.scheduler import Scheduler
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.instances.wishes import WishService
+from moorage_reconciler.ledger import ids
 from moorage_reconciler.ledger.fencing import note_heard
 from moorage_reconciler.ledger.unbooked import note_domains
 from moorage_reconciler.model import catalogue
@@ -58,7 +59,10 @@ def simulate(seed, kind=None):
     """Returns a count of what happened, or raises Violation."""
     sim, numbers = (kind or Simulation)(seed), itertools.count(1)
     try:
-        with mock.patch.object(uuid, "uuid4", lambda: uuid.UUID(int=next(numbers))):
+        with (
+            mock.patch.object(uuid, "uuid4", lambda: uuid.UUID(int=next(numbers))),
+            mock.patch.object(ids, "urandom", lambda size: next(numbers).to_bytes(size)),
+        ):
             asyncio.run(sim.run())
     except Violation as violation:
         raise Violation(f"seed {seed}, after {' '.join(sim.story)}: {violation}") from None

@@ -29,6 +29,7 @@ from moorage_reconciler.api.placement.forwarded import as_forwarded
 from moorage_reconciler.api.placement.routing import Route, Router, wrong_method
 from moorage_reconciler.api.placement.settings import PlacementSettings
 from moorage_reconciler.api.placement.validation import MAX_BODY_BYTES
+from moorage_reconciler.ledger.ids import uuid_from
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Refused, Stale
 
@@ -151,9 +152,8 @@ def _version_header(scope: Scope, headers: Headers) -> bytes:
 
 
 def _new_request_id() -> str:
-    """A version 4 UUID. It is no secret, and asking the kernel for one would give up the GIL."""
-    digits = random.randbytes(15).hex()
-    return f"req-{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
+    """It is no secret, and asking the kernel for one would give up the GIL."""
+    return f"req-{uuid_from(random.randbytes(15))}"
 
 
 def _fault_of(error: Exception, scope: Scope, request_id: str) -> HttpFault:

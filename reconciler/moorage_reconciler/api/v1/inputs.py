@@ -1,9 +1,8 @@
 """Decoding a body or a query string, and naming every bad field when it fails."""
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
 import msgspec
@@ -24,6 +23,7 @@ _LONGEST_CAUSE = 300
 _BYTES_PER_PIECE = 32
 _SHORTEST_ITEM = 8
 _SMALL = 32 << 10
+_UNREADABLE = msgspec.DecodeError, UnicodeError, RecursionError
 
 _decoder: Callable[[Any], msgspec.json.Decoder[Any]] = functools.cache(msgspec.json.Decoder)
 
@@ -32,10 +32,12 @@ def decode_body(
     content: bytes, kind: Any, check: BodyCheck | None = None, max_body: int = LARGEST_BODY
 ) -> Any:
     content = content or b"{}"
-    with _as_json():
+    try:
         body = _decode(content, kind, max_body, check=check)
         if check:
             check(msgspec.json.decode(content))
+    except _UNREADABLE as error:
+        raise _not_json(error) from None
     return body
 
 
@@ -44,7 +46,7 @@ def decode_in_steps(content: bytes, kind: Any) -> Steps[Any]:
     # Millions of tiny items are slow even to tell apart, and are refused sooner as a whole.
     if len(content) <= _SMALL or content.count(b",") * _SHORTEST_ITEM > len(content):
         return decode_body(content, kind)
-    with _as_json():
+    try:
         try:
             lists = msgspec.structs.asdict(msgspec.json.decode(content, type=_outline(kind)))
         except msgspec.ValidationError as error:
@@ -58,6 +60,8 @@ def decode_in_steps(content: bytes, kind: Any) -> Steps[Any]:
                 items.append(_decode(bytes(raw), item, LARGEST_BODY, f"{name}[{position}]"))
                 yield
             fields[field.name] = tuple(items)
+    except _UNREADABLE as error:
+        raise _not_json(error) from None
     return kind(**fields)
 
 
@@ -74,12 +78,8 @@ def _outline(kind: Any) -> Any:
     return msgspec.defstruct(kind.__name__, fields, forbid_unknown_fields=True)
 
 
-@contextlib.contextmanager
-def _as_json() -> Iterator[None]:
-    try:
-        yield
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Invalid(f"the body is not valid JSON: {error}") from None
+def _not_json(error: Exception) -> Invalid:
+    return Invalid(f"the body is not valid JSON: {error}")
 
 
 def _decode(
