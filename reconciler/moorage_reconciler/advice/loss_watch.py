@@ -31,9 +31,11 @@ async def run_slowly(steps: Steps[T], give_way: Callable[[], Awaitable[None]]) -
         except StopIteration as done:
             result: T = done.value
             return result
-        if (spent := spent + took) > _SECONDS_AT_FULL_SPEED:
-            await asyncio.sleep(took / _SHARE_OF_A_CORE)
+        began = time.monotonic()
         await give_way()
+        if (spent := spent + took) > _SECONDS_AT_FULL_SPEED:
+            # Time that it had to give to writes counts as its own, so it yields to a burst.
+            await asyncio.sleep((took + time.monotonic() - began) / _SHARE_OF_A_CORE)
 
 
 def watch_losses(ledger: Ledger, planner: MovePlanner) -> Watch[list[Loss]]:

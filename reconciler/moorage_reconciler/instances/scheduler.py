@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from enum import Enum, auto
 from itertools import islice
 
@@ -24,13 +24,10 @@ from moorage_reconciler.model.instance import INSTANCES, INSTANCES_BY_STATUS, In
 from moorage_reconciler.model.link import LINKS
 from moorage_reconciler.model.table import Changes
 from moorage_reconciler.scheduling.filters import UNHEARD
+from moorage_reconciler.scheduling.prospects import TooManyHostsToAsk
 from moorage_reconciler.scheduling.ranking import Ranking
-from moorage_reconciler.scheduling.selection import (
-    Choice,
-    Selection,
-    TooManyHostsToAsk,
-    no_valid_host,
-)
+from moorage_reconciler.scheduling.reasons import Refusal
+from moorage_reconciler.scheduling.selection import Choice, Selection, no_valid_host
 from moorage_reconciler.scheduling.shape import KnownShapes, Shape
 
 _MOST_IN_A_ROUND = 256
@@ -44,6 +41,8 @@ class _Decision(Enum):
     WAITING = auto()
     """For agents to report, or for the tracker to act on what they have."""
     HOSTS_UNASKED = auto()
+    NO_HOST = auto()
+    """Saying why takes a pass over the fleet, so that is made between two writes."""
 
 
 class Scheduler:
@@ -57,6 +56,8 @@ class Scheduler:
         oldest_first = sorted(building, key=lambda each: each.created_at)
         self._pending = dict.fromkeys(each.id for each in oldest_first if each.is_pending)
         self._waiting: dict[str, None] = {}
+        self._refusals: dict[str, Counter[Refusal]] = {}
+        """For those that the last round found no host for."""
         self._fleet = ledger.fleet
         self._placed_at_once: dict[str, str] = {}
         """The host of each, in the batch that has yet to be published."""
@@ -105,7 +106,7 @@ class Scheduler:
             return None
         selection = Selection(draft, evidence.reports, instance, draft.now, shape)
         try:
-            return self._claim_best(draft, instance, selection, evidence, set(instance.late_hosts))
+            return self._claim_best(draft, instance, selection, evidence)
         except TooManyHostsToAsk:
             return None
 
@@ -125,8 +126,11 @@ class Scheduler:
         blocked: dict[Shape, _Decision] = {}
         writes = [self._ledger.write(functools.partial(self._decide, id, blocked)) for id in ids]
         outcomes = await asyncio.gather(*writes, return_exceptions=True)
+        self._refusals, homeless = {}, []
         for id, outcome in zip(ids, outcomes, strict=True):
-            if isinstance(outcome, _Decision) and outcome is not _Decision.HOSTS_UNASKED:
+            if outcome is _Decision.NO_HOST:
+                homeless.append(id)
+            elif isinstance(outcome, _Decision) and outcome is not _Decision.HOSTS_UNASKED:
                 self._conclude(id, outcome)
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
@@ -137,6 +141,28 @@ class Scheduler:
             if outcome is _Decision.HOSTS_UNASKED:
                 await self._ledger.run(self._ranking.refresh(self._ledger.fleet))
                 await self._ledger.run(self._ranking.ask_all(self._ledger.fleet, shape))
+        if homeless:
+            self._refusals = await self._ledger.run(self._count_refusals(homeless))
+
+    def _count_refusals(self, ids: list[str]) -> Steps[dict[str, Counter[Refusal]]]:
+        yield from self._ranking.refresh(self._fleet)
+        counts: dict[Hashable, Counter[Refusal]] = {}
+        found = {}
+        for id in ids:
+            if (instance := self._fleet.get(INSTANCES, id)) is None:
+                continue
+            shape, late = self._shape_of(instance), frozenset(instance.late_hosts)
+            if (kind := (shape.key, instance.group, instance.tried, late)) not in counts:
+                now, placer = self._ledger.clock(), self._ranking.prospects(shape).placer
+                selection = Selection(self._fleet, self._tracker.reports, instance, now, shape)
+                hosts = (e for e in list(self._ranking.best_first) if e.host.id not in late)
+                counts[kind] = yield from selection.refusals(hosts, placer)
+            found[id] = counts[kind]
+        return found
+
+    def _shape_of(self, instance: Instance) -> Shape:
+        assert instance.request
+        return self._shapes.of(instance.request, built=instance.launcher == "moorage")
 
     def _conclude(self, id: str, outcome: _Decision) -> None:
         instance = self._ledger.fleet.get(INSTANCES, id)
@@ -155,7 +181,7 @@ class Scheduler:
         evidence = self._tracker.evidence(draft, id)
         if not may_be_placed(instance, evidence):
             return _Decision.WAITING
-        shape = self._shapes.of(instance.request, built=instance.launcher == "moorage")
+        shape = self._shape_of(instance)
         if self._place_in_held_room(draft, instance, shape, evidence):
             return _Decision.PLACED
         ordinary = not (instance.group or instance.tried)
@@ -166,7 +192,8 @@ class Scheduler:
             outcome = self._place(draft, instance, selection, evidence)
         except TooManyHostsToAsk:
             outcome = _Decision.HOSTS_UNASKED
-        if outcome is _Decision.HOSTS_UNASKED or (outcome is _Decision.WAITING and ordinary):
+        is_stuck = outcome in (_Decision.WAITING, _Decision.NO_HOST)
+        if outcome is _Decision.HOSTS_UNASKED or (is_stuck and ordinary):
             blocked[shape] = outcome
         return outcome
 
@@ -189,25 +216,22 @@ class Scheduler:
     def _place(
         self, draft: Draft, instance: Instance, selection: Selection, evidence: GuestEvidence
     ) -> _Decision:
-        excluded = set(instance.late_hosts)
-        if self._claim_best(draft, instance, selection, evidence, excluded):
+        if self._claim_best(draft, instance, selection, evidence):
             return _Decision.PLACED
-        hosts = (each for each in self._ranking.best_first if each.host.id not in excluded)
-        refusals = selection.refusals(hosts)
+        if (refusals := self._refusals.get(instance.id)) is None:
+            return _Decision.NO_HOST
         if UNHEARD in refusals and evidence.awaits_agents(draft.now):
             return _Decision.WAITING
         apply(draft, refuse(instance, no_valid_host(refusals, draft.now)), evidence)
         return _Decision.REFUSED
 
     def _claim_best(
-        self,
-        draft: Draft,
-        instance: Instance,
-        selection: Selection,
-        evidence: GuestEvidence,
-        excluded: set[str],
+        self, draft: Draft, instance: Instance, selection: Selection, evidence: GuestEvidence
     ) -> str | None:
-        """The ID of its host. Those that cannot be claimed are added to `excluded`."""
+        """The ID of its host."""
+        if not evidence.reports:  # As just after a start. A walk would pass every host.
+            return None
+        excluded = set(instance.late_hosts)
         attempts = evidence.config.max_attempts - len(instance.tried)
         length = max(attempts, 1) if selection.shape.built else 1
         while choices := selection.shortlist(

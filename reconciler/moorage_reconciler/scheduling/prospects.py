@@ -24,6 +24,7 @@ from moorage_reconciler.scheduling.weighers import ACCELERATORS, Load
 
 _MOST_ANSWERS_KEPT = 32
 _MOST_NEWCOMERS = 256
+_MOST_SORTED_IN_A_WALK = 8000
 _NEVER_LENT = frozenset(["PGPU", "VGPU", "SRIOV_NET_VF", "PCI_DEVICE"])
 
 _LOCAL, _NOWHERE = Locality.LOCAL, Locality.NOWHERE
@@ -38,6 +39,10 @@ def rank_for(score: float, host: Host) -> bytes:
     size = _DOUBLE.pack(abs(score))
     lead = b"+" + size.translate(_INVERTED) if score > 0 else b"-" + size
     return lead + f"{host.name}\0{host.id}".encode()
+
+
+class TooManyHostsToAsk(Exception):
+    """Too many hosts have yet to be asked for one write to do it. `Ranking.ask_all` asks them."""
 
 
 class RankedHost:
@@ -118,11 +123,14 @@ class Prospects:
         A `reason` promises that `skip` passes over all that it did in earlier walks with that one.
         """
         self._catch_up()
+        key, most_reached = self._shape.key, len(self._reached) + _MOST_SORTED_IN_A_WALK
         for locality, lane in self._lanes.items():
             position = self._skip_head(locality, skip, reason) if skip and reason else 0
             while (position := skip(lane, position) if skip else position) < len(lane):
+                if len(self._reached) > most_reached:
+                    raise TooManyHostsToAsk
                 ranked = lane[position]
-                found = ranked.answers.get(self._shape.key)
+                found = ranked.answers.get(key)
                 best = _locality_of(found) if found else self._at_best(ranked, locality)
                 if best <= locality and worth_asking(ranked.host):
                     found = found or answer(ranked)
@@ -132,7 +140,20 @@ class Prospects:
                 if best <= locality:
                     position += 1
                 else:
-                    self._sink(lane.pop(position), best)
+                    self._sink_from(position, locality, best, most_reached)
+
+    def _sink_from(self, start: int, locality: Locality, best: Locality, most_reached: int) -> None:
+        """With those behind it that offer less too, since each removal moves all of the lane."""
+        lane, end = self._lanes[locality], start
+        while best > locality:
+            self._reached[lane[end]] = best
+            if best in self._lanes:
+                self._enter(lane[end], best)
+            if (end := end + 1) == len(lane) or len(self._reached) > most_reached:
+                break
+            found = lane[end].answers.get(self._shape.key)
+            best = _locality_of(found) if found else self._at_best(lane[end], locality)
+        del lane[start:end]
 
     def _skip_head(self, locality: Locality, skip: Skip, reason: Hashable) -> int:
         lane, before, start = self._lanes[locality], self._skipped.pop(locality, None), 0
@@ -164,11 +185,6 @@ class Prospects:
         if bound is not _LOCAL:
             self._bounds[ranked.host.id] = bound
         return bound
-
-    def _sink(self, ranked: RankedHost, locality: Locality) -> None:
-        self._reached[ranked] = locality
-        if locality in self._lanes:
-            self._enter(ranked, locality)
 
     def _catch_up(self) -> None:
         for host_id, (old, new) in self._changes.items():

@@ -15,17 +15,18 @@ from msgspec import Struct
 
 from moorage_reconciler.model.census import Place
 from moorage_reconciler.model.evidence import Evidence
-from moorage_reconciler.model.fleet import FleetView
+from moorage_reconciler.model.fleet import FleetView, Steps
 from moorage_reconciler.model.host import HOSTS, Host
 from moorage_reconciler.model.instance import Fault, FaultCode, Instance
 from moorage_reconciler.scheduling.filters import Circumstances, rule_for
 from moorage_reconciler.scheduling.fitting import Locality
 from moorage_reconciler.scheduling.placer import Assignment, Placer
-from moorage_reconciler.scheduling.prospects import Prospects, RankedHost
+from moorage_reconciler.scheduling.prospects import Prospects, RankedHost, TooManyHostsToAsk
 from moorage_reconciler.scheduling.reasons import Refusal
 from moorage_reconciler.scheduling.shape import Shape, shape_of
 
 _MOST_NEW_ANSWERS = 64
+_HOSTS_IN_A_STEP = 200
 _UNCROWDED = (0, 0)
 _root_of = attrgetter("host.root")
 
@@ -34,10 +35,6 @@ class Choice(Struct, frozen=True):
     merit: tuple[tuple[int, int], Locality]
     host: Host
     offer: Assignment
-
-
-class TooManyHostsToAsk(Exception):
-    """Too many hosts have yet to be asked for one write to do it. `Ranking.ask_all` asks them."""
 
 
 class Selection:
@@ -101,11 +98,17 @@ class Selection:
         offers = islice(prospects.offers(worth_asking, self._answer, None), length)
         return [Choice((_UNCROWDED, offer.locality), host, offer) for host, offer in offers]
 
-    def refusals(self, hosts: Iterable[RankedHost]) -> Counter[Refusal]:
+    def refusals(self, hosts: Iterable[RankedHost], placer: Placer) -> Steps[Counter[Refusal]]:
         """How many hosts each reason rules out."""
-        answers = ((each.host, self._answer(each)) for each in hosts)
-        found = (a if isinstance(a, Refusal) else self._why_not_now(host) for host, a in answers)
-        return Counter(filter(None, found))
+        self._placer, counts = placer, Counter[Refusal]()
+        for position, each in enumerate(hosts):
+            known = each.answers.get(self.shape.key)
+            answer = known or each.ask(self._fleet, placer)
+            if why := answer if isinstance(answer, Refusal) else self._why_not_now(each.host):
+                counts[why] += 1
+            if not known or position % _HOSTS_IN_A_STEP == 0:
+                yield
+        return counts
 
     def judge(self, host: Host) -> Choice | Refusal:
         """Every filter, afresh."""

@@ -29,7 +29,7 @@ from moorage_reconciler.model.fleet import FleetView
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.instance import INSTANCES, migration_claims
 from moorage_reconciler.model.on_host import providers_of
-from moorage_reconciler.model.provider import Inventory, Provider
+from moorage_reconciler.model.provider import PROVIDERS, Inventory, Provider
 from moorage_reconciler.model.unbooked import Unbooked
 from moorage_reconciler.usage.compute import DISK_GB, HUGEPAGES_PREFIX, PCPU, is_compute
 from moorage_reconciler.usage.devices import attachable_classes
@@ -50,7 +50,7 @@ def recount(
     else:
         others = {uuid: rows for uuid, rows in old.guests.items() if uuid not in guests}
         counted, blocked = count.guests(guests, others), old.blocked
-    if not (counted or blocked or old.guests or old.rows or count.pages):
+    if not (counted or blocked or old.guests or old.rows or count.overbooks_pages()):
         return old
     total: Counter[Pair] = Counter()
     for rows in (blocked, *counted.values()):
@@ -203,6 +203,10 @@ class _Count:
             on_offer = min(units, inventory.total - inventory.reserved)
             blocked[uuid, name] = on_offer - free - charged[uuid, name]
         return as_rows(+blocked)
+
+    def overbooks_pages(self) -> bool:
+        nodes = ((self._fleet.get(PROVIDERS, uuid), name) for uuid, name in self.pages)
+        return any(node and node.unclaimed(name) < 0 for node, name in nodes)
 
     def spilled_pages(self, unbooked: Mapping[Pair, int]) -> Counter[Pair]:
         """Hugepages that a node is short of may be taken from any of the others."""

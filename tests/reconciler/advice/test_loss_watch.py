@@ -9,11 +9,14 @@ from moorage_reconciler.advice import loss_watch
 pytestmark = pytest.mark.anyio
 
 
-@pytest.mark.parametrize(("seconds", "least", "most"), [(0.2, 1.0, 1.0), (30, 0.015, 0.021)])
+@pytest.mark.parametrize(
+    ("seconds", "writes_take", "least", "most"),
+    [(0.2, 0.01, 1.0, 1.0), (30, 0, 0.015, 0.021), (30, 0.01, 0.003, 0.005)],
+)
 async def test_long_work_takes_a_fiftieth_of_a_core_and_short_work_is_done_at_once(
-    monkeypatch, seconds, least, most
+    monkeypatch, seconds, writes_take, least, most
 ):
-    spent = SimpleNamespace(working=0.0, resting=0.0, pauses=0)
+    spent = SimpleNamespace(working=0.0, resting=0.0, waiting=0.0, pauses=0)
 
     def steps():
         while spent.working < seconds:
@@ -26,8 +29,10 @@ async def test_long_work_takes_a_fiftieth_of_a_core_and_short_work_is_done_at_on
 
     async def give_way():
         spent.pauses += 1
+        spent.waiting += writes_take
 
-    monkeypatch.setattr(loss_watch, "time", SimpleNamespace(thread_time=lambda: spent.working))
+    clocks = SimpleNamespace(thread_time=lambda: spent.working, monotonic=lambda: spent.waiting)
+    monkeypatch.setattr(loss_watch, "time", clocks)
     monkeypatch.setattr(loss_watch, "asyncio", SimpleNamespace(sleep=sleep))
     assert await loss_watch.run_slowly(steps(), give_way) == "done"
     assert least <= spent.working / (spent.working + spent.resting) <= most

@@ -27,6 +27,7 @@ from moorage_reconciler.model.instance import IN_SERVICE, INSTANCES, InService, 
 from moorage_reconciler.model.provider import PROVIDERS
 from moorage_reconciler.model.tables import TABLES
 from moorage_reconciler.model.token import TOKENS, Token
+from moorage_reconciler.scheduling import prospects
 from moorage_reconciler.scheduling.ranking import Ranking
 from moorage_reconciler.search.index import index_of
 from tests.support.agents import domain
@@ -110,6 +111,34 @@ async def test_nothing_passes_over_the_fleet_without_pausing(monkeypatch):
     monkeypatch.setattr(losses, "_HOSTS_BETWEEN_PAUSES", 50)
     small, large = await costs(200), await costs(1000)
     assert {name: (small[name], n) for name, n in large.items() if n > 1.3 * small[name]} == {}
+
+
+async def longest_write_of_a_refusal(hosts, monkeypatch):
+    calls, attempt = [], Draft.attempt
+
+    def counted(draft, decide):
+        with counting_calls() as write:
+            result = attempt(draft, decide)
+        calls.append(write.calls)
+        return result
+
+    async with site_with(hosts) as (site, fleet, _):
+        await site.flavor("vast", vcpus=999)
+        await site.create()
+        with monkeypatch.context() as patch:
+            patch.setattr(Draft, "attempt", counted)
+            made = [await site.create(flavor="vast") for _ in range(2)]
+        for each in made:
+            assert fleet.get(INSTANCES, each["id"]).fault.detail.startswith(
+                f"{hosts + 1} ruled out"
+            )
+    return max(calls)
+
+
+async def test_a_launch_that_fits_nowhere_is_refused_in_short_writes(monkeypatch):
+    monkeypatch.setattr(prospects, "_MOST_SORTED_IN_A_WALK", 50)
+    small, large = [await longest_write_of_a_refusal(n, monkeypatch) for n in (200, 1000)]
+    assert large < 1.3 * small
 
 
 async def test_every_silent_host_leaves_service_though_a_tick_looks_at_few(monkeypatch):
