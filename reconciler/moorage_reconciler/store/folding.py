@@ -9,6 +9,11 @@ _HASTE = 1.3
 """A fold is over before the next is due."""
 
 
+def is_overdue(recent_changes: int) -> bool:
+    """More than gather while folds run to their end. A restart makes one begin again."""
+    return recent_changes > 3 * MOST_RECENT_CHANGES
+
+
 class Fold:
     """A slice holds neighbouring keys, so the more changes have gathered, the more share a page.
 

@@ -13,8 +13,8 @@ from sqlalchemy import URL, Connection, Engine, Integer, cast, create_engine, ev
 
 from moorage_common.errors import MoorageError
 from moorage_common.files import sync_directory
-from moorage_reconciler.store import records, revisions, sql
-from moorage_reconciler.store.base import Batch
+from moorage_reconciler.store import folding, records, revisions, sql
+from moorage_reconciler.store.base import Batch, StoreError
 from moorage_reconciler.store.schema import Tables
 from moorage_reconciler.store.upkeep import Upkeep
 
@@ -66,13 +66,19 @@ class SqliteStore(sql.Database):
             if not path.exists():
                 path.touch(mode=0o600)
                 sync_directory(path.parent)
+            # It outlasts the connections, since closing it drops their locks on the file.
+            descriptor = stack.enter_context(path.open("rb", buffering=0)).fileno()
             self._engine = sqlite_engine(path)
             stack.callback(self._engine.dispose)
             self._writer = stack.enter_context(self._engine.connect())
             with self._writer.begin():
                 self._writer.exec_driver_sql("BEGIN")  # The driver would not begin one for DDL.
                 revisions.upgrade(self._writer, self.shown)
-            self._upkeep = stack.enter_context(contextlib.closing(Upkeep(self.reading)))
+            self._upkeep = stack.enter_context(contextlib.closing(Upkeep(self.reading, descriptor)))
+            # A full disk should not hide the ledger from readers.
+            with contextlib.suppress(StoreError), self.transaction() as connection:
+                if folding.is_overdue(self._count_recent()):
+                    records.fold(connection)
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -102,9 +108,14 @@ class SqliteStore(sql.Database):
     @contextlib.contextmanager
     def transaction(self, *, long: bool = False) -> Iterator[Connection]:
         self.fence()
-        self._upkeep.start_over()  # Whoever writes may fold.
         with self._undoing_failure(), self._writer.begin():
+            before = self._count_recent()
             yield self._writer
+            if self._count_recent() != before:  # It has folded them.
+                self._upkeep.start_over()
+
+    def _count_recent(self) -> int:
+        return records.count_recent(records.driver_of(self._writer))
 
     def commit(self, batch: Batch) -> None:
         self.fence()

@@ -1,5 +1,6 @@
 """What an SQLite file needs besides commits, done so that they seldom wait for it."""
 
+import os
 import sqlite3
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,7 +10,7 @@ import structlog
 from sqlalchemy import Connection
 
 from moorage_reconciler.store import folding, records
-from moorage_reconciler.store.base import StoreError
+from moorage_reconciler.store.schema import read_one_state
 
 _ROWS_BETWEEN_CHECKPOINTS = 8000
 _CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
@@ -20,8 +21,11 @@ log = structlog.get_logger()
 class Upkeep:
     """Reading and copying run beside the commits. What writes runs while the next batch gathers."""
 
-    def __init__(self, reading: Callable[[], AbstractContextManager[Connection]]) -> None:
-        self._reading = reading
+    def __init__(
+        self, reading: Callable[[], AbstractContextManager[Connection]], descriptor: int
+    ) -> None:
+        """The `descriptor` is of the database's file."""
+        self._reading, self._descriptor = reading, descriptor
         self._beside = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._between = ThreadPoolExecutor(1, thread_name_prefix="fold")
         self._under_way: Future[None] | None = None
@@ -42,7 +46,7 @@ class Upkeep:
         try:
             if under_way:
                 under_way.result()
-        except sqlite3.Error as error:
+        except Exception as error:  # SQLite's lack of memory is a MemoryError.
             self._give_up(error)
             return False
         return True
@@ -55,11 +59,10 @@ class Upkeep:
         """A commit. That is durable, so nothing here may fail it."""
         try:
             due, is_copied = self._slice_after(writer, appended), self._is_copied_after(appended)
-        except (StoreError, sqlite3.Error) as error:
-            self._give_up(error)
-        else:
             if due or is_copied:
                 self._under_way = self._between.submit(_write, writer, due, is_copied)
+        except Exception as error:
+            self._give_up(error)
 
     def _slice_after(self, writer: sqlite3.Connection, appended: int) -> records.Slice | None:
         if self._unfolded is None:
@@ -92,13 +95,20 @@ class Upkeep:
             return records.survey(connection)
 
     def _copy(self) -> None:
-        """Only a pass that no commit overtakes syncs the file, and the later ones are short."""
-        with self._reading() as connection:
-            for _ in range(3):
-                connection.exec_driver_sql(_CHECKPOINT).all()
+        """The second pass is short, and leaves little for the one between two commits.
+
+        Before 3.51.3, SQLite corrupts the file if a commit begins the log again just as a
+        checkpoint starts. An open read prevents either the one or the other.
+        """
+        for _ in range(2):
+            with self._reading() as reader, self._reading() as copier:
+                read_one_state(reader)
+                reader.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()
+                copier.exec_driver_sql(_CHECKPOINT).all()
+            os.fsync(self._descriptor)  # SQLite leaves it to a pass that no commit overtakes.
 
     def _give_up(self, error: Exception) -> None:
-        log.warning("cannot tidy the database; it will be tried again", cause=str(error))
+        log.warning("cannot tidy the database; it will be tried again", cause=repr(error))
         self.start_over()
 
 
