@@ -1,4 +1,4 @@
-"""New UUIDs. `uuid.uuid4` takes six times as long, which shows in the rate of launches."""
+"""New UUIDs. `uuid.uuid4` takes over twice as long, which shows in the rate of launches."""
 
 from os import urandom
 
