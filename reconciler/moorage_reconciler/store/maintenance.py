@@ -113,10 +113,14 @@ def restore(
 
 
 def _copy_file(file: Path, copy: Path) -> None:
-    if not Path(f"{file.resolve()}-wal").exists():
+    """A ledger's newest commits are beside it."""
+    if not Path(f"{file.resolve()}-shm").exists():
+        # Nothing has it open. SQLite would have to make that file, maybe where it cannot write.
         shutil.copyfile(file, copy)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copyfile(f"{file.resolve()}-wal", f"{copy}-wal")
         return
-    # A ledger's newest commits are beside it, and its reconciler may be moving them into it.
+    # Its reconciler may be moving them into it.
     read_only = f"{file.resolve().as_uri()}?mode=ro"
     try:
         with (

@@ -75,6 +75,16 @@ def test_a_ledger_whose_reconciler_stops_meanwhile_is_restored_whole(tmp_path, m
     assert count == 1
 
 
+def test_a_copied_ledger_is_restored_without_writing_beside_it(tmp_path):
+    (shelf := tmp_path / "shelf").mkdir()  # Such as a medium that is mounted read-only.
+    with contextlib.closing(SqliteStore(tmp_path / "live.db")) as live:
+        live.commit(Batch({("other", "key"): "{}"}))
+        files = {Path(shutil.copy(tmp_path / each, shelf)) for each in ("live.db", "live.db-wal")}
+    target = Location(tmp_path / "target.db")
+    assert maintenance.restore(target, shelf / "live.db", replace=False, verify=id) == 1
+    assert set(shelf.iterdir()) == files
+
+
 def test_a_restore_marks_the_launches_that_its_backup_has_under_way(tmp_path):
     backup = Path(__file__).parents[2] / "formats" / HEAD / "moorage.db"
     assert db("restore", backup, "--state-dir", tmp_path).returncode == 0
