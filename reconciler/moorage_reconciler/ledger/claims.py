@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from moorage_common.exclusive import is_exclusive
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.groups import check_group
-from moorage_reconciler.ledger.withholding import Replaced, follow_claims, has_already, taken_over
+from moorage_reconciler.ledger.handover import Before, handed_over_in_use
+from moorage_reconciler.ledger.withholding import follow_claims, has_already, taken_over
 from moorage_reconciler.model.consumer import CONSUMERS, Allocation, Consumer
 from moorage_reconciler.model.errors import Conflict
 from moorage_reconciler.model.provider import PROVIDERS, Provider
@@ -88,6 +89,7 @@ def _write_any(draft: Draft, claims: Sequence[Consumer], observed: bool, advance
             unchecked[row.provider, row.resource_class] += row.amount
             if row.provider not in before:
                 before[row.provider] = _provider_of(draft, row)
+    counts = {each.root: draft.get(UNBOOKED, each.root) for each in before.values()}
     replaced: dict[str, Consumer | None] = {}
     for claim in claims:
         old = draft.get(CONSUMERS, claim.uuid)
@@ -112,7 +114,7 @@ def _write_any(draft: Draft, claims: Sequence[Consumer], observed: bool, advance
     if not observed:
         draft.count_unbooked()
     if exclusive:
-        _guard_hardware(draft, () if observed else claims, before, replaced)
+        _guard_hardware(draft, () if observed else claims, Before(before, replaced, counts))
 
 
 def release(draft: Draft, uuid: str) -> None:
@@ -158,15 +160,16 @@ def _check(row: Allocation, before: Provider, after: Provider, later: int, obser
         raise OverCapacity(message, row)
 
 
-def _guard_hardware(
-    draft: Draft, asked: Sequence[Consumer], before: Mapping[str, Provider], replaced: Replaced
-) -> None:
+def _guard_hardware(draft: Draft, asked: Sequence[Consumer], before: Before) -> None:
     """`asked` are the claims that can be refused."""
     for claim in asked:
-        _check_not_in_use(draft, claim, before)
-    for why, row in taken_over(draft, replaced) if asked else ():
+        _check_not_in_use(draft, claim, before.providers)
+    for why, row in taken_over(draft, before.consumers) if asked else ():
         raise InUse(why, row)
-    follow_claims(draft, replaced)
+    for row in handed_over_in_use(draft, asked, before) if asked else ():
+        what = f"the {row.resource_class} of {before.providers[row.provider].name}"
+        raise InUse(f"{what} cannot pass to another guest while a domain may be using it", row)
+    follow_claims(draft, before.consumers)
 
 
 def _check_not_in_use(draft: Draft, claim: Consumer, before: Mapping[str, Provider]) -> None:
