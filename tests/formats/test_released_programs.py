@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import uuid
 
 import pytest
 
@@ -70,3 +71,29 @@ def test_a_fleet_is_upgraded_one_program_at_a_time(released, tmp_path):
         assert server.http.get(quota).json()["resources"]["PGPU"]["limit"] == 2
         for command in (["hosts"], ["tree"], ["history"], ["instance", "list"]):
             assert moorage(*command)
+
+
+def test_a_host_without_libvirt_frees_what_is_released(released, tmp_path):
+    host = FakeHost(tmp_path / "host").node(0, range(2))
+    host.gpu(GPU, node=0)
+    report = ["run", "--once", "--name", "h", "--root", host, "--state-dir", tmp_path / "agent"]
+
+    def claim_and_release():
+        (found,) = server.http.get("/allocation_candidates?resources=PGPU:1").json()[
+            "allocation_requests"
+        ]
+        path, owner = f"/allocations/{uuid.uuid4()}", {"project_id": "p", "user_id": "u"}
+        body = found | owner | {"consumer_generation": None, "consumer_type": "INSTANCE"}
+        server.http.put(path, json=body).raise_for_status()
+        server.http.delete(path).raise_for_status()
+
+    with Server(tmp_path / "server") as server:
+        released("moorage_agent", *report, "--no-libvirt", env=server.env)
+        claim_and_release()
+        claim_and_release()
+        server.stop()
+        server.start()
+        claim_and_release()  # That stays taken until the host reports.
+        assert run("moorage-agent", *report, env=server.env).returncode == 0
+        claim_and_release()
+        claim_and_release()

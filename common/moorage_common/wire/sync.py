@@ -23,6 +23,12 @@ SYNC_PATH = "/v1/sync"
 
 ReportSection = Literal["tree", "domains", "addresses"]
 
+WITHOUT_LIBVIRT = (
+    "guests are unknown on this host: libvirt is turned off",
+    "guests are unknown on this host: a capture has no libvirt",
+)
+"""How the reason for `domains` begins if an agent is set not to look. Releases say no more."""
+
 
 class Report(Wire, frozen=True, omit_defaults=True):
     scan: Annotated[int, Meta(ge=1, le=2**53)]

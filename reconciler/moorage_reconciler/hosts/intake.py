@@ -46,11 +46,9 @@ class Intake:
         note_heard(self._host_id, draft)
         if (host := draft.get(HOSTS, self._host_id)) is None:
             return
-        seen, began_after = self._seen, self._began_after
-        is_complete = seen.domains_complete
-        note_domains(
-            draft, host.id, seen.domains, seen.unreadable, began_after, is_complete=is_complete
-        )
+        seen = self._seen
+        scope = {"is_complete": seen.domains_complete, "has_libvirt": seen.has_libvirt}
+        note_domains(draft, host.id, seen.domains, seen.unreadable, self._began_after, **scope)
         change = ListChange(draft, self._evidence, host, self._report)
         for doubt in change.ended_doubts():
             draft.delete(DOUBTS, doubt.key)

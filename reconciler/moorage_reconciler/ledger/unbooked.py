@@ -22,8 +22,12 @@ def note_domains(
     began_after: float | None,
     *,
     is_complete: bool = True,
+    has_libvirt: bool = True,
 ) -> None:
-    """`began_after` is a time that the scan is proven to be younger than."""
+    """`began_after` is a time that the scan is proven to be younger than.
+
+    An agent that is set to do without libvirt will never list more, so nothing waits for that.
+    """
     if host := draft.get(HOSTS, host_id):
         old = draft.get(UNBOOKED, host.root) or Unbooked(host.root, {})
         gone = {uuid: at for uuid, at in old.gone.items() if at >= (began_after or 0.0)}
@@ -32,7 +36,8 @@ def note_domains(
             domains = old.domains | domains
         present = {u: each for u, each in domains.items() if u not in gone} if gone else domains
         new = replace(old, domains=present, unreadable=frozenset(unreadable), gone=gone)
-        draft.put(UNBOOKED, replace(new, is_listed=True, presumed={}) if is_complete else new)
+        is_final = is_complete or not has_libvirt
+        draft.put(UNBOOKED, replace(new, is_listed=True, presumed={}) if is_final else new)
 
 
 def worth_storing(known: Unbooked | None) -> Unbooked | None:
@@ -40,8 +45,12 @@ def worth_storing(known: Unbooked | None) -> Unbooked | None:
     if known is None or not known.rows:
         return None
     guests = {uuid: rows for uuid, rows in known.guests.items() if rows}
-    domains = _holding_hardware(known)
-    return Unbooked(known.root, domains, known.unreadable, {}, guests, known.blocked, known.rows)
+    # Without these, a guest that claims its own room again could not be told from a newcomer.
+    presumed = {
+        u: rows for u, rows in known.presumed.items() if u in guests and u not in known.domains
+    }
+    domains, count = _holding_hardware(known), (guests, known.blocked, known.rows)
+    return Unbooked(known.root, domains, known.unreadable, {}, *count, presumed=presumed)
 
 
 def _holding_hardware(known: Unbooked) -> dict[str, Domain]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from moorage_common.wire.addresses import AddressBook
 from moorage_common.wire.domain import Domain, DomainList
+from moorage_common.wire.sync import WITHOUT_LIBVIRT
 from moorage_common.wire.tree import Source
 
 T = TypeVar("T")
@@ -74,6 +75,13 @@ class HostEvidence(Struct, frozen=True, gc=False):
     @property
     def domains_complete(self) -> bool:
         return "domains" not in self.incomplete
+
+    @property
+    def has_libvirt(self) -> bool:
+        """False if its agent is set to do without. One that only cannot reach it may list later."""
+        return not any(
+            why.startswith(WITHOUT_LIBVIRT) for why in self.incomplete.get("domains", ())
+        )
 
     @property
     def listed_after(self) -> float:

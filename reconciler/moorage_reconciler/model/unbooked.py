@@ -21,7 +21,7 @@ class Unbooked(Record, frozen=True):
     rows: Rows = ()
     """The sum."""
     is_listed: bool = False
-    """Whether `domains` rests on a complete list. Until it does, the last count stands."""
+    """Whether `domains` is all that its agent can list. Until it is, the last count stands."""
     presumed: dict[str, Rows] = {}
     """Until then too: for each guest whose claim has changed, all that it may be using here."""
 

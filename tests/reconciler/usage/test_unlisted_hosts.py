@@ -103,6 +103,19 @@ async def test_a_claim_that_moves_leaves_its_room_taken_and_can_come_back(site):
     assert room(site) == before
 
 
+@pytest.mark.parametrize("held", [{}, {"h2-numa0": {"VCPU": 1}}], ids=["released", "moved"])
+async def test_a_guest_gets_its_own_hardware_back_after_further_restarts(site, held):
+    await host_with(site, name="h2")
+    _, before = await restarted_with(site, GUEST)
+    own = {provider_name(site, k): v for k, v in site.claims[GUEST.uuid].by_provider().items()}
+    for _ in range(2):
+        await rewrite(site, held)
+        await site.restart()
+        await rewrite(site, own)
+        assert {pair[0] for pair, free in room(site).items() if free != before[pair]} <= held.keys()
+        await site.restart()
+
+
 def provider_name(site, uuid):
     return site.parts.ledger.fleet.get(PROVIDERS, uuid).name
 
