@@ -251,10 +251,14 @@ class Tracker:
         self._look_at([*self._restart.launches, *self.waiting()])
 
     def _note_report(self, host: str, old: HostEvidence, new: HostEvidence) -> None:
-        if new.complete_scans and host in self._restart.unlisted:
-            self._restart.unlisted.remove(host)
-            self._restart.unheard.discard(host)
-            self._look_at(self._restart.launches)
+        restart = self._restart
+        # Without libvirt it can have been given no guest, unless the books have it in service.
+        if host in restart.unlisted and (
+            new.complete_scans or not (new.has_libvirt or host in restart.unheard)
+        ):
+            restart.unlisted.remove(host)
+            restart.unheard.discard(host)
+            self._look_at(restart.launches)
         if self._is_misrecorded(host):
             self._due_hosts.add(host)
         if old.domains is not new.domains:
@@ -271,8 +275,7 @@ class Tracker:
             self._due_hosts.add(id)
             self._look_at(each.instance for each in self._fleet.find(ORDERS_BY_HOST, id))
             if host is None:
-                self._restart.unheard.discard(id)
-                self._restart.unlisted.discard(id)
+                self._wait_for_successor(id, changes[HOSTS].values())
                 self._gone_hosts.add(id)
             else:
                 self.reports.expect([id])
@@ -286,6 +289,14 @@ class Tracker:
         if doubts := changes.get(DOUBTS):
             self._look_at(key.partition("/")[0] for key in doubts)
             self._look_at_those_waiting()
+
+    def _wait_for_successor(self, gone: str, written: Iterable[Host | None]) -> None:
+        """One that replaces it may be the same machine, and has yet to send its first tree."""
+        successors = [each.id for each in written if each and each.tree_digest is None]
+        for awaited in (self._restart.unheard, self._restart.unlisted):
+            if gone in awaited:
+                awaited.remove(gone)
+                awaited.update(successors)
 
 
 def _came_with(instance: Instance, claim: Consumer | None) -> bool:

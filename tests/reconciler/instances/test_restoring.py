@@ -3,11 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
+from moorage_common.errors import ApiError
 from moorage_common.wire.builds import Failure
 from moorage_reconciler.model.instance import INSTANCES
 from tests.support.building import SILENCE, advance, assert_nothing_left, copies
 from tests.support.evacuating import EvacuatingSite
 from tests.support.launching import TENANT, Site
+from tests.support.ledgers import uuid_of
 from tests.support.moving_site import MovingSite
 
 pytestmark = pytest.mark.anyio
@@ -359,3 +361,23 @@ async def test_a_restored_proof_that_a_host_is_off_starts_no_second_copy():
         (await site.evacuate(fenced=True)).raise_for_status()
         await site.settle()
         assert site.where(id) == {"h2": "running"}
+
+
+async def test_a_restored_launch_does_not_wait_for_a_host_that_has_libvirt_turned_off(site):
+    plain = await site.host("plain", launches=False)
+    plain.incomplete = {"domains": ("guests are unknown on this host: libvirt is turned off in f",)}
+    id = (await site.create())["id"]
+    await site.restore(site.store.records)
+    await site.build()
+    assert (await site.show(id))["status"] == "ACTIVE"
+
+
+@pytest.mark.parametrize("way", ["restore", "restart"])
+async def test_a_restored_launch_waits_for_the_successor_of_a_replaced_host(site, way):
+    id = await restored_to_before_scheduling(site)
+    await getattr(site, way)(site.store.records)
+    site.hosts["h1"].host_id = uuid_of("its agent lost its state")
+    with pytest.raises(ApiError):
+        await site.hosts["h1"].sync(site.http)
+    (await site.http.post("/v1/hosts/h1/replace")).raise_for_status()
+    await assert_waits_for(site, id, "h1")

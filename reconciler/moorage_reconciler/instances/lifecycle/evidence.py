@@ -110,7 +110,10 @@ class GuestEvidence:
             ruled_out = {*instance.tried, *instance.late_hosts} - {instance.host}
             for id in self.restart.unheard:
                 # Once it was active, it may have moved to a host that its launch could not use.
-                if id not in ruled_out or ((host := self.host(id)) and host.tree.migration):
+                # And one that has replaced another, with no tree of its own yet, only looks new.
+                if id not in ruled_out or (
+                    (host := self.host(id)) and (host.tree.migration or not host.tree_digest)
+                ):
                     yield id
 
     def host(self, id: str | None) -> Host | None:
