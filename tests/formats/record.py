@@ -141,6 +141,12 @@ async def add_held_room(site):
     await post(site, "/v1/applied-plans", plan=room.json())
 
 
+async def add_presumed_use(site):
+    """A claim that is released before its host has listed its domains."""
+    await site.restart()
+    (await site.http.delete(f"/allocations/{uuid_of('b')}")).raise_for_status()
+
+
 def interrupt_an_import(store):
     """As a crash leaves it: accepted, with a part still to apply."""
     part = LogRow(IMPORT_PARTS.name, (), codec.encode(ImportPart(traits=("CUSTOM_IMPORTED",))))
@@ -204,6 +210,7 @@ async def main(directory):
         await add_what_is_in_use(site)
         await add_held_room(site)
         await add_decisions(site)
+        await add_presumed_use(site)
     database = directory / "moorage.db"
     with contextlib.closing(SqliteStore(database)) as store:
         logged = [row for entries in site.store.logs.values() for _, row in entries]
