@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable
 from enum import Enum, auto
 from itertools import islice
+from operator import countOf
 
 from moorage_common.durations import parse_duration
 from moorage_reconciler.instances.apply import apply, place
@@ -25,12 +26,14 @@ from moorage_reconciler.model.link import LINKS
 from moorage_reconciler.model.table import Changes
 from moorage_reconciler.scheduling.filters import UNHEARD
 from moorage_reconciler.scheduling.prospects import TooManyHostsToAsk
-from moorage_reconciler.scheduling.ranking import Ranking
+from moorage_reconciler.scheduling.ranking import MOST_KINDS_KEPT, Ranking
 from moorage_reconciler.scheduling.reasons import Refusal
 from moorage_reconciler.scheduling.selection import Choice, Selection, no_valid_host
 from moorage_reconciler.scheduling.shape import KnownShapes, Shape
 
 _MOST_IN_A_ROUND = 256
+_MOST_KINDS_UNASKED = MOST_KINDS_KEPT // 4
+"""In one round. More would oust what the others have learned, and none would ever be decided."""
 _RETRY_SECONDS = 1.0
 
 
@@ -187,6 +190,8 @@ class Scheduler:
         ordinary = not (instance.group or instance.tried)
         if shape in blocked and (ordinary or blocked[shape] is _Decision.HOSTS_UNASKED):
             return blocked[shape]
+        if countOf(blocked.values(), _Decision.HOSTS_UNASKED) >= _MOST_KINDS_UNASKED:
+            return _Decision.HOSTS_UNASKED
         selection = Selection(draft, evidence.reports, instance, draft.now, shape)
         try:
             outcome = self._place(draft, instance, selection, evidence)

@@ -17,7 +17,7 @@ from moorage_reconciler.scheduling.shape import Shape
 from moorage_reconciler.scheduling.weighers import Figures, Load, Weights
 from moorage_reconciler.usage.compute import DISK_GB
 
-_MOST_KINDS_KEPT = 32
+MOST_KINDS_KEPT = 32
 _HOSTS_BETWEEN_PAUSES = 10
 _MOST_WEIGHED_AT_ONCE = 256
 
@@ -41,7 +41,7 @@ class Ranking:
         kept = self._prospects
         found = kept.pop(shape.key) if shape.key in kept else Prospects(shape, self.best_first)
         kept[shape.key] = found
-        if len(kept) > _MOST_KINDS_KEPT:
+        if len(kept) > MOST_KINDS_KEPT:
             del kept[next(iter(kept))]
         return found
 

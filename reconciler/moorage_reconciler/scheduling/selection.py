@@ -28,6 +28,7 @@ from moorage_reconciler.scheduling.shape import Shape, shape_of
 _MOST_NEW_ANSWERS = 64
 _HOSTS_IN_A_STEP = 200
 _UNCROWDED = (0, 0)
+_TAKEN = Refusal("too_little_free", "its room could not be claimed")
 _root_of = attrgetter("host.root")
 
 
@@ -99,13 +100,13 @@ class Selection:
         return [Choice((_UNCROWDED, offer.locality), host, offer) for host, offer in offers]
 
     def refusals(self, hosts: Iterable[RankedHost], placer: Placer) -> Steps[Counter[Refusal]]:
-        """How many hosts each reason rules out."""
+        """How many hosts each reason rules out, for when none of them can be claimed."""
         self._placer, counts = placer, Counter[Refusal]()
         for position, each in enumerate(hosts):
             known = each.answers.get(self.shape.key)
             answer = known or each.ask(self._fleet, placer)
-            if why := answer if isinstance(answer, Refusal) else self._why_not_now(each.host):
-                counts[why] += 1
+            why = answer if isinstance(answer, Refusal) else self._why_not_now(each.host)
+            counts[why or _TAKEN] += 1
             if not known or position % _HOSTS_IN_A_STEP == 0:
                 yield
         return counts
