@@ -2,7 +2,9 @@ import contextlib
 import os
 import random
 import socket
+import sqlite3
 import subprocess
+import sys
 import time
 
 import pytest
@@ -24,6 +26,39 @@ def test_a_hundred_sigkills(tmp_path, traffic):
             server.kill()
             server.start()
         claims.verify(server)
+
+
+ALWAYS_TIDYING = """
+from moorage_reconciler.cli.main import main
+from moorage_reconciler.ledger import image_writer
+from moorage_reconciler.store import folding, upkeep
+
+folding.MOST_RECENT_CHANGES, folding.SMALLEST_SLICE, upkeep._ROWS_BETWEEN_CHECKPOINTS = 40, 4, 10
+image_writer.LEAST_RECORDS = image_writer._FIRST_LOOK_SECONDS = image_writer._LOOK_SECONDS = 0
+main()
+"""
+
+
+def test_sigkills_amid_folds_checkpoints_images_and_backups(tmp_path, traffic):
+    chance = random.Random(1)
+    with Server(tmp_path, program=[sys.executable, "-c", ALWAYS_TIDYING]) as server:
+        claims, files = traffic(server), [server.state_dir / "moorage.db"]
+        for turn in range(8):
+            for _ in range(chance.randint(1, 6)):
+                claims.flows()
+            if turn == 4:
+                files.append(tmp_path / f"{turn}.db")
+                backup = run("moorage", "db", "backup", files[-1], "--state-dir", server.state_dir)
+                assert backup.returncode == 0, backup.stderr
+            server.kill()
+            server.start()
+        claims.verify(server)
+    assert "wrote the image" in server.log.read_text()
+    assert "cannot" not in server.log.read_text()
+    for file in files:
+        with contextlib.closing(sqlite3.connect(file)) as database:
+            assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            assert database.execute("SELECT count(*) FROM recent_changes").fetchone() < (200,)
 
 
 def test_a_second_reconciler_on_the_same_file_is_turned_away(tmp_path, traffic):

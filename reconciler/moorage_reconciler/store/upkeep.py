@@ -105,7 +105,7 @@ class Upkeep:
                 read_one_state(reader)
                 reader.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()
                 copier.exec_driver_sql(_CHECKPOINT).all()
-            os.fsync(self._descriptor)  # SQLite leaves it to a pass that no commit overtakes.
+            os.fdatasync(self._descriptor)  # SQLite leaves it to a pass that no commit overtakes.
 
     def _give_up(self, error: Exception) -> None:
         log.warning("cannot tidy the database; it will be tried again", cause=repr(error))
