@@ -46,7 +46,7 @@ def recount(
     if guests is None:
         counted, blocked = count.guests([*old.domains, *count.undescribed()], {}), count.blocked()
         if not old.is_listed:
-            blocked = as_rows(amounts_of(blocked) | amounts_of(old.blocked))
+            blocked = as_rows(amounts_of(blocked) | count.as_laid_out_now(old.blocked))
     else:
         others = {uuid: rows for uuid, rows in old.guests.items() if uuid not in guests}
         counted, blocked = count.guests(guests, others), old.blocked
@@ -158,14 +158,17 @@ class _Count:
 
     def _presumed_beyond(self, uuid: str, held: Rows) -> Counter[Pair]:
         if uuid in self._old.presumed:
-            used, booked = amounts_of(self._old.presumed[uuid]), amounts_of(held)
-        else:
-            used, booked = amounts_of(self._old.guests.get(uuid, ())), Counter()
+            return self.as_laid_out_now(self._old.presumed[uuid], less=held)
+        return self.as_laid_out_now(self._old.guests.get(uuid, ()))
+
+    def as_laid_out_now(self, rows: Rows, less: Rows = ()) -> Counter[Pair]:
+        """Use that was counted earlier, and that no list of domains has confirmed since."""
+        used, booked = amounts_of(rows), amounts_of(less)
         beyond = used - booked
         for name in {name for _, name in beyond if is_compute(name)}:
             homes = {each for each, wanted in self._wanted.items() if name in wanted.inventories}
             if moved := [pair for pair in beyond if pair[1] == name and pair[0] not in homes]:
-                # The host's layout has changed since, and nothing says on which node the guest is.
+                # The host's layout has changed since, and nothing says on which node that is.
                 amount = sum(n for pair, n in used.items() if pair[1] == name)
                 amount -= sum(booked[each, name] for each in homes)
                 beyond -= Counter({pair: beyond[pair] for pair in moved})

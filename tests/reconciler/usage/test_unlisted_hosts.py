@@ -229,6 +229,14 @@ async def test_a_new_layout_moves_what_is_taken_to_every_node(site):
     assert taken == [{}, *[{"VCPU": 2, "MEMORY_MB": 256}] * 2]
 
 
+async def test_a_new_layout_keeps_the_idle_half_of_a_core_taken(site):
+    host, _ = await restarted_with(site, small("vm", pinning=((6,),)), cores=((6, 7),))
+    host.tree = replace(host_tree("flat", nodes=1, dedicated=(6, 7)), launches=True)
+    host.domains, host.incomplete = {}, AWAY
+    await host.sync(site.http)
+    assert room(site)["h1", "PCPU"] == 0
+
+
 async def test_a_report_whose_commit_failed_leaves_the_stored_count_true(site):
     host = await host_with(site, GUEST)
     before, host.domains, site.store.fail = room(site), {}, "after"
