@@ -126,6 +126,15 @@ class LocalAttempt:
         has_mark = (self.directory / EVACUATED).exists()
         return has_mark and not any((self.directory / name).exists() for name in (DISK, SEED_ISO))
 
+    def was_not_taken(self) -> bool:
+        """After a restore, a host that died while taking it over may have been told to let go."""
+        is_going = self.record.phase == "cleaning" or (self.directory / EVACUATED).exists()
+        return not is_going and self._has_only_disk()
+
+    def _has_only_disk(self) -> bool:
+        disk = self.directory / DISK
+        return disk.exists() and disk.stat().st_nlink == 1
+
     def is_arriving(self) -> bool:
         standing = self.site.control.standing(self.record.instance)
         return standing.in_transit or not standing.is_persistent
@@ -140,8 +149,7 @@ class LocalAttempt:
         own = self.domain() if self.record.may_have_domain else None
         if own is None or marks.is_carrier(fromstring(own.xml)):
             return False
-        disk = self.directory / DISK
-        has_only_disk = bool(self.record.taken_from) and disk.exists() and disk.stat().st_nlink == 1
+        has_only_disk = bool(self.record.taken_from) and self._has_only_disk()
         return own.power == "running" or self.record.move is not None or has_only_disk
 
     def remove(self) -> None:

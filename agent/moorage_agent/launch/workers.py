@@ -205,6 +205,8 @@ class Workers:
                 attempt.note(kept=attempt.record.kept | other.record.kept)
             attempt.remove()
         elif order.left:
+            if order.lives_on and attempt.was_not_taken():
+                raise VirtError("no other host has its disk, though it was evacuated")
             for other in attempt.others():
                 if other.record.move == order.left:
                     other.leave(order.left)

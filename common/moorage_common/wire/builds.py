@@ -229,6 +229,8 @@ class Order(Wire, frozen=True, omit_defaults=True):
     """With `abandon`: the move that ended on another host. It removes even an active attempt."""
     adopted: bool = False
     """With `abandon`: it is for an adopted guest, so a host that builds none obeys it too."""
+    lives_on: bool = False
+    """With `left`, after an evacuation: the guest is still wanted, so its only disk must stay."""
 
 
 class Failure(Wire, frozen=True):

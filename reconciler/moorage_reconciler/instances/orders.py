@@ -90,7 +90,10 @@ def open_orders(
         # The wrong libvirt would say that nothing uses the disks of a guest that still runs.
         elif not (each.may_start and why_in_doubt(fleet, reports, id)):
             is_deleted = each.order == "delete" and not each.adopted
-            cleanup = Order(id, each.id, "abandon", left=each.left, adopted=each.adopted)
+            lives_on = each.evacuated and instance is not None and not instance.deleting
+            cleanup = Order(
+                id, each.id, "abandon", left=each.left, adopted=each.adopted, lives_on=lives_on
+            )
             orders.append(Order(id, each.id, "delete") if is_deleted else cleanup)
     return tuple(filter(None, (with_connections(fleet, each, host_id) for each in orders)))
 

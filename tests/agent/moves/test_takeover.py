@@ -71,6 +71,19 @@ def test_a_guest_that_was_started_meanwhile_is_not_taken_over(move):
     assert (move.source.directory / "disk.qcow2").stat().st_nlink == 1
 
 
+def test_an_old_host_keeps_a_disk_that_no_other_has_until_the_guest_is_deleted(move):
+    source, disk = move.source, move.source.directory / "disk.qcow2"
+    order = Order(source.instance, source.attempt, "abandon", left=move.target.attempt)
+    source.orders.forget()
+    source.orders.give(replace(order, lives_on=True))
+    source.agent.start()
+    until(lambda: "no other host has its disk" in source.agent.log.read_text(), "it to wait", 120)
+    assert disk.exists() and domains(source.agent.libvirtd)
+    source.orders.forget()
+    source.orders.wait_for(source.orders.give(order), "cleaned")
+    assert not disk.exists()
+
+
 def test_a_copy_that_runs_on_after_a_takeover_is_powered_off(move):
     """As on storage without locks. The test does what the other host would."""
     old, kept = move.source.directory, move.target.agent.guests / "kept.qcow2"

@@ -70,7 +70,9 @@ class SharingHypervisor(Hypervisor):
         for order in self.orders:
             is_its_own = self.domains.get(order.instance, (None,))[0] == order.attempt
             has_only_name = self.sim.names_of(order.instance) == [order.attempt]
-            if order.left and not (is_its_own and self.runs(order.instance)):
+            if order.lives_on and has_only_name and order.attempt not in self.sim.marks:
+                done["kept the only disk"] += 1
+            elif order.left and not (is_its_own and self.runs(order.instance)):
                 self._remove(order.instance, order.attempt)
             elif order.want == "abandon" and order.attempt in self.standing_by and has_only_name:
                 self._activate(order)

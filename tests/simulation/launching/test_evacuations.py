@@ -47,6 +47,10 @@ def test_a_host_that_comes_back_starts_nothing_until_the_evacuation_is_called_of
     assert simulate(seed, EvacuatingSimulation)["asked start"]
 
 
+def test_an_order_that_a_restore_has_undone_removes_no_guests_only_disk():
+    assert simulate(16669, EvacuatingSimulation)["kept the only disk"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
 def test_every_seed_holds(first):
