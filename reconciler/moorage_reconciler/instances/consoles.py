@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import uuid
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -24,6 +23,7 @@ from moorage_reconciler.instances.lifecycle.power import power_state
 from moorage_reconciler.instances.refusals import is_built, why_unable, with_state
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.ids import new_uuid
 from moorage_reconciler.model.errors import Conflict, NotFound, Throttled
 from moorage_reconciler.model.instance import Instance
 from moorage_reconciler.model.policy import Action
@@ -173,7 +173,7 @@ class ConsoleService:
             if count >= most:
                 message = f"{whose} {most} consoles open, which is the limit"
                 raise Throttled(message, code="TOO_MANY_CONSOLES", retry_after=5)
-        call = wire.ConsoleCall(str(uuid.uuid4()), instance.id, log)
+        call = wire.ConsoleCall(new_uuid(), instance.id, log)
         now = self._ledger.clock()
         session = ConsoleSession(call, instance.project, host, caller.principal, now)
         self._sessions[call.session] = session

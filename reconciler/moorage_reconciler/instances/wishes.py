@@ -1,6 +1,5 @@
 """Asking an instance to start, stop, reboot, resize, or attach or detach a volume."""
 
-import uuid
 from collections.abc import Callable
 from typing import Literal
 
@@ -46,6 +45,7 @@ from moorage_reconciler.instances.starting import CannotStart, claim_the_rest
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.instances.views import Viewer
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.ids import new_uuid
 from moorage_reconciler.model.catalogue import Flavor, Volume
 from moorage_reconciler.model.errors import Conflict, Invalid
 from moorage_reconciler.model.exclusion import EXCLUSIONS
@@ -88,7 +88,7 @@ class Asking:
         self.draft, self.caller, self.instance, self.action = draft, caller, instance, action
         self.evidence = tracker.evidence(draft, instance.id)
         self.power = power.power_state(instance, self.evidence, draft.now)
-        self.head = str(uuid.uuid4()), draft.now, instance.host or ""
+        self.head = new_uuid(), draft.now, instance.host or ""
         """The fields that every wish begins with."""
 
     def refusal(self, why: str, code: str = "INVALID_STATE") -> Conflict:

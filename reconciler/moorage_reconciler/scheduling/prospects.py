@@ -35,7 +35,7 @@ rank_of = attrgetter("rank")
 
 
 def rank_for(score: float, host: Host) -> bytes:
-    """It sorts as (-score, name, ID) does, but a search through thousands takes half as long."""
+    """It sorts as (-score, name, ID) does, and each comparison reads one object, not three."""
     size = _DOUBLE.pack(abs(score))
     lead = b"+" + size.translate(_INVERTED) if score > 0 else b"-" + size
     return lead + f"{host.name}\0{host.id}".encode()

@@ -100,11 +100,12 @@ class Ranking:
         if old and same_tree and old.load == Load(old.load.free, *circumstances, old.load.has_gpus):
             return
         self._unlist(host_id)
-        if old and (is_fuller := carry_over(old.tree, tree) and old.host is host):
+        is_fuller = old is not None and carry_over(old.tree, tree) and old.host is host
+        if old and is_fuller:
             load = Load(reading_of(tree).free_figures(), *circumstances, old.load.has_gpus)
         else:
             free, capacity, has_gpus = weighers.figures_of(tree)
-            is_fuller, load = False, Load(free, *circumstances, has_gpus)
+            load = Load(free, *circumstances, has_gpus)
             if any(map(gt, capacity, self._largest)):
                 self._largest = Figures(*map(max, self._largest, capacity))
                 self._prospects.clear()

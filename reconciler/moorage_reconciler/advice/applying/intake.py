@@ -1,6 +1,5 @@
 """Taking a plan that may have been saved long ago, or edited: what is refused before any move."""
 
-import uuid
 from collections.abc import Iterable
 
 from moorage_common.durations import parse_duration
@@ -10,6 +9,7 @@ from moorage_common.wire.base import LONGEST_SENTENCE, MAX_AMOUNT
 from moorage_common.wire.move_plans import MovePlan
 from moorage_reconciler.advice.applying.steps import CHANGED, why_outdated
 from moorage_reconciler.instances.tracker import Tracker
+from moorage_reconciler.ledger.ids import new_uuid
 from moorage_reconciler.model.applied_plan import (
     APPLIED_PLANS,
     OPEN_STEPS_BY_GUEST,
@@ -118,7 +118,7 @@ def hold_for(
     if len(wanted.plan.hosts) != 1 or not rows:
         raise Invalid("the plan's room needs one host, and allocations")
     seconds = wanted.hold_seconds or parse_duration(tracker.config().reservation)
-    head = applied.id, str(uuid.uuid4()), host_of(fleet, wanted.plan.hosts[0]).id
+    head = applied.id, new_uuid(), host_of(fleet, wanted.plan.hosts[0]).id
     until = applied.at + LONGEST_HOLD_SECONDS
     return RoomHold(*head, rows, seconds, until, room.flavor, room.project)
 

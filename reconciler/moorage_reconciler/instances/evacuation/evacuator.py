@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import uuid
 from collections import Counter
 from collections.abc import Callable, Collection
 
@@ -19,6 +18,7 @@ from moorage_reconciler.instances.moves.verdict import Verdict, share_storage
 from moorage_reconciler.instances.scheduler import Scheduler
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.ids import new_uuid
 from moorage_reconciler.model.consumer import HELD_ROOM, MIGRATION
 from moorage_reconciler.model.errors import Conflict
 from moorage_reconciler.model.evacuation import Fencing, GuestEvacuation
@@ -172,7 +172,7 @@ class Evacuator:
             is_known = host.tree.migration and host.tree.migration.storage
             return [_view(each, _NOT_SHARED if is_known else _UNPROVED) for each in due]
         trial = Draft(self._ledger.fleet.snapshot(), self._ledger.clock())
-        fencing = host.fenced or Fencing(str(uuid.uuid4()), trial.now, "a preview")
+        fencing = host.fenced or Fencing(new_uuid(), trial.now, "a preview")
         views, sent = [], Counter[str]()
         for instance in (trial.get(INSTANCES, each.id) for each in due):
             if instance is None or not _is_due(instance, host):
@@ -217,7 +217,7 @@ class Evacuator:
         evidence = self._tracker.evidence(draft, instance.id)
         actions = steps.depart(
             instance,
-            replace(evacuation, attempt=str(uuid.uuid4())),
+            replace(evacuation, attempt=new_uuid()),
             verdict.to,
             verdict.assignment,
             parse_duration(self._config().lock_wait),

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import uuid
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -19,6 +18,7 @@ from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.instances.views import moment
 from moorage_reconciler.ledger.draft import Draft
 from moorage_reconciler.ledger.fencing import record_fencing
+from moorage_reconciler.ledger.ids import new_uuid
 from moorage_reconciler.ledger.metrics import Metric
 from moorage_reconciler.model.errors import Conflict, Invalid, NotFound
 from moorage_reconciler.model.evacuation import Fencing
@@ -114,7 +114,7 @@ class EvacuationService:
         async with self._turns[id]:
             host = self._silent_host(self._ledger.fleet, id)
             earlier = host.fenced.guests if host.fenced else ()
-            fencing = Fencing(str(uuid.uuid4()), 0.0, who, guests=earlier)
+            fencing = Fencing(new_uuid(), 0.0, who, guests=earlier)
             if host.fenced and self._has_proof(host):
                 fencing = replace(host.fenced, id=fencing.id)
             elif not fenced:

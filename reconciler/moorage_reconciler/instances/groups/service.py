@@ -1,6 +1,5 @@
 """Creating, reading, changing and deleting placement groups."""
 
-import uuid
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
@@ -14,6 +13,7 @@ from moorage_reconciler.access.permissions import may, require, require_some
 from moorage_reconciler.instances.groups.status import guarantee_of, violation_of
 from moorage_reconciler.ledger.bulk import write_each
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.ids import new_uuid
 from moorage_reconciler.ledger.ledger import Ledger
 from moorage_reconciler.model.errors import Conflict, NotFound, Refused
 from moorage_reconciler.model.fleet import FleetView, Steps
@@ -70,7 +70,7 @@ class GroupService:
             await self._caught_up()
         fields = asdict(wanted)
         del fields["adopt_instance_ids"]
-        group = Group(str(uuid.uuid4()), project, created_at=self._ledger.clock(), **fields)
+        group = Group(new_uuid(), project, created_at=self._ledger.clock(), **fields)
 
         def decide(draft: Draft) -> GroupView:
             if group_called(draft, project, group.name, any_case=False):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import uuid
 from collections import Counter
 from collections.abc import Collection
 
@@ -14,6 +13,7 @@ from moorage_reconciler.instances.moves.verdict import Prospect, Verdict
 from moorage_reconciler.instances.scheduler import Scheduler
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.ids import new_uuid
 from moorage_reconciler.ledger.metrics import Metric
 from moorage_reconciler.model.errors import Conflict
 from moorage_reconciler.model.fleet import FleetView, Steps
@@ -118,7 +118,7 @@ class Mover:
             return  # Another write has come between, so it is judged again.
         live = verdict.way == "live" and not wish.cold
         trip = Trip(
-            str(uuid.uuid4()),
+            new_uuid(),
             host.id,
             draft.now,
             live,

@@ -1,7 +1,5 @@
 """Asking for a move, and taking that back. Both work inside a write."""
 
-import uuid
-
 from msgspec.structs import replace
 
 from moorage_common.durations import parse_duration
@@ -13,6 +11,7 @@ from moorage_reconciler.instances.lifecycle.wishes import why_busy
 from moorage_reconciler.instances.moves.verdict import Prospect, Verdict
 from moorage_reconciler.instances.tracker import Tracker
 from moorage_reconciler.ledger.draft import Draft
+from moorage_reconciler.ledger.ids import new_uuid
 from moorage_reconciler.model.errors import Conflict
 from moorage_reconciler.model.host import Host
 from moorage_reconciler.model.instance import Instance, attempts_of
@@ -43,7 +42,7 @@ def request_move(
     prospect = Prospect(instance, evidence, draft.now)
     if not prospect.is_early and (verdict := prospect.to(to) if to else prospect.obstacle):
         check(prospect, verdict, cold)
-    head = str(uuid.uuid4()), draft.now, instance.host or ""
+    head = new_uuid(), draft.now, instance.host or ""
     timeout = parse_duration(evidence.config.shutdown_timeout)
     wish = MoveWish(*head, reason, who, to_id, cold, timeout)
     event = AddEvent("instance.migrate.start", detail=f"{reason}, by {who}")
@@ -66,7 +65,7 @@ def reserve_move(
         raise Conflict("Moorage can move it itself, so leave out --reserve", code="MOVE_BLOCKED")
     if not (verdict.assignment and evidence.claim):
         raise Conflict(str(verdict), code="MOVE_BLOCKED")
-    head = str(uuid.uuid4()), draft.now, instance.host or ""
+    head = new_uuid(), draft.now, instance.host or ""
     wish = HandMoveWish(*head, wanted.reason, who, to.id, until, verdict.command)
     rows, attempts = verdict.assignment.allocations, attempts_of(draft, instance.id)
     apply(draft, hand_move.reserve(instance, wish, rows, attempts, evidence.claim), evidence)
